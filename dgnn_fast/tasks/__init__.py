@@ -1,0 +1,1 @@
+"""Training, evaluation, live prediction and saved runs."""

@@ -1,0 +1,20 @@
+"""How a training loop reports progress and survives an interruption."""
+
+from typing import Any
+
+
+class Hooks:
+    """Does nothing; the command line and saved runs supply subclasses."""
+
+    def note(self, message: str) -> None:
+        """Tell the user something in one line."""
+
+    def progress(self, stage: str, done: int, total: int, detail: str = "") -> None:
+        """Report how far a stage has come."""
+
+    def save_checkpoint(self, stage: str, state: dict[str, Any]) -> None:
+        """Keep a stage's state: nested dicts and lists of tensors, arrays and JSON values."""
+
+    def load_checkpoint(self, stage: str) -> dict[str, Any] | None:
+        """Return what an interrupted run last kept for this stage."""
+        return None

@@ -1,0 +1,86 @@
+"""The one interface through which evaluation and live use reach a model of a stream."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+
+class FeatureRows(Protocol):
+    """Encoded edge features: an array, or a lazy view that encodes only the rows asked for."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: Any, /) -> FeatureRows: ...
+
+    def __array__(self) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Events in order of time: int64 node numbers, float64 times, float32 [n, dim] features."""
+
+    src: np.ndarray
+    dst: np.ndarray
+    time: np.ndarray
+    features: FeatureRows
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Stream:
+        return Stream(self.src[rows], self.dst[rows], self.time[rows], self.features[rows])
+
+
+@dataclass(frozen=True)
+class Queries:
+    """In order of time: a source [n] against its candidates `dst` [n, candidates]."""
+
+    src: np.ndarray
+    dst: np.ndarray
+    time: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Queries:
+        return Queries(self.src[rows], self.dst[rows], self.time[rows])
+
+
+class Scorer(Protocol):
+    """Temporal state that moves forward through a stream.
+
+    No event, query or edit may be older than the newest event or edit of an earlier call. Callers
+    check that, and all else about their input, beforehand. An edit at time t acts after the events
+    at t, and only later queries see it.
+    """
+
+    def reset(self) -> None:
+        """Forget every event; keep the weights."""
+
+    def grow(self, num_nodes: int) -> None:
+        """Make room for node numbers below `num_nodes`."""
+
+    def advance(
+        self, events: Stream | None, queries: Queries | None = None, *, ranking: bool = False
+    ) -> np.ndarray:
+        """Take in `events`, and give logits shaped as `queries.dst` (empty without queries).
+
+        Each query sees only what is strictly older than itself, and changes nothing. The result
+        does not depend on how a stream is cut into calls. `ranking` asks for the output that
+        orders one source's candidates best, where the model has one.
+        """
+
+    def delete_edges(self, src: np.ndarray, dst: np.ndarray, time: float) -> None: ...
+
+    def delete_nodes(self, nodes: np.ndarray, time: float) -> None: ...
+
+    def update_nodes(self, nodes: np.ndarray, features: np.ndarray, time: float) -> None: ...
+
+    def state_dict(self) -> dict[str, Any]:
+        """Weights and temporal state, pending events included."""
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
