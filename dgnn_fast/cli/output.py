@@ -1,0 +1,104 @@
+"""Results go to standard output; progress and messages go to standard error."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from dgnn_fast.jsonable import to_json
+from dgnn_fast.tasks.hooks import Hooks
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
+
+SECONDS_BETWEEN_LOG_LINES = 5.0
+
+
+def speaks() -> bool:
+    """Under torchrun, only the first process prints."""
+    return "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0"
+
+
+def printable(text: Any) -> str:
+    """Ids come from files, so their control characters must not reach a terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+
+
+def say(message: str) -> None:
+    if speaks():
+        print(printable(message), file=sys.stderr, flush=True)
+
+
+def print_json(value: dict[str, Any]) -> None:
+    if speaks():
+        print(to_json(value))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Floats get four decimals, and None a dash; give ids as text."""
+    if not speaks():
+        return
+    table = Table(box=None, pad_edge=False, show_header=any(header))
+    for name in header:
+        table.add_column(Text(printable(name)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(_cell(value)) for value in row))
+    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    return "-" if value is None else printable(value)
+
+
+class ConsoleHooks(Hooks):
+    """A bar for each stage on a terminal, and an occasional line in a log. Use in a `with`."""
+
+    def __init__(self) -> None:
+        self._bars: Progress | None = None
+        self._tasks: dict[str, TaskID] = {}
+        self._logged: dict[str, float] = {}
+
+    def __enter__(self) -> ConsoleHooks:
+        if speaks() and sys.stderr.isatty():
+            from rich import progress
+
+            self._bars = progress.Progress(
+                progress.TextColumn("{task.description}", markup=False),
+                progress.BarColumn(),
+                progress.MofNCompleteColumn(),
+                progress.TimeElapsedColumn(),
+                progress.TextColumn("{task.fields[detail]}", markup=False),
+                console=Console(stderr=True, soft_wrap=True),
+                refresh_per_second=4,
+                redirect_stdout=False,
+                transient=True,
+            )
+            self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bars is not None:
+            self._bars.stop()
+
+    def note(self, message: str) -> None:
+        say(message)
+
+    def progress(self, stage: str, done: int, total: int, detail: str = "") -> None:
+        if self._bars is not None:
+            if stage not in self._tasks:
+                self._tasks[stage] = self._bars.add_task(stage, detail="")
+            self._bars.update(self._tasks[stage], completed=done, total=total, detail=detail)
+            return
+        now = time.monotonic()
+        if stage not in self._logged or now - self._logged[stage] > SECONDS_BETWEEN_LOG_LINES:
+            self._logged[stage] = now
+            say(f"{stage} {done}/{total} {detail}".rstrip())

@@ -1,0 +1,1 @@
+"""Run folders: atomic saves, checkpoints and the format's version."""
