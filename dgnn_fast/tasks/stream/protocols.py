@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -21,7 +22,6 @@ from dgnn_fast.tasks.stream.scorer import Queries, Scorer, Stream
 PROTOCOLS = ("default", "dyglib", "tgb")
 BATCH = 200
 MAX_VALIDATION_EVENTS = 100_000
-FRESHNESS = "every event strictly before the query"
 
 # One generator for each use, so that no draw depends on which others were made.
 _HOLD_OUT, _VALIDATION, _TEST = range(3)
@@ -99,13 +99,13 @@ class Protocol:
         return self.validation_figure(logits)
 
     def test(
-        self, scorer: Scorer, *, reset: bool = True, rivals: Rivals | None = None
+        self, scorer: Scorer, *, reset: bool = True, batch: int | None = None
     ) -> dict[str, Any]:
         """Replay the whole stream and return the test figures: {} if there is no test part.
 
         A figure with nothing to cover is None. Beside the figures stand `protocol`, `negatives`
-        and `freshness`, as text, and the points of `precision_recall`. `rivals` replaces the
-        destinations that `tgb` ranks against. The scorer ends having seen every event.
+        and `freshness`, as text, and the points of `precision_recall`. With `batch`, history stops
+        at the start of each batch of test events. The scorer ends having seen every event.
         """
         if reset:
             scorer.reset()
@@ -114,57 +114,69 @@ class Protocol:
         if self.split.validation_end == self.split.end:
             return {}
         ranking: dict[str, float] = {}
-        source = "sampled, not checked for collisions"
-        if self.name != "dyglib":
-            source = "sampled, never one that the source meets at that time"
+        negatives = self.sampling
         if self.name == "tgb":
-            rivals = rivals or self.rivals()
-            source += f"; for mrr, {rivals.description}"
-            ranking = {
-                **self.rank(self._branch(replay), rivals),
-                "batched_mrr": self.rank(self._branch(replay), rivals, batch=BATCH)["mrr"],
-            }
-        record = {"protocol": self.name, "negatives": source, "freshness": FRESHNESS}
-        return {**ranking, **self.discriminate(replay), **record}
+            rivals = self.rivals()
+            negatives += f"; for mrr, {rivals.description}"
+            ranking = self.rank(self._branch(replay), rivals, batch)
+            ranking["batched_mrr"] = self.rank(self._branch(replay), rivals, BATCH)["mrr"]
+        return {**ranking, **self.discriminate(replay, batch), **self.record(negatives, batch)}
+
+    @property
+    def sampling(self) -> str:
+        if self.name == "dyglib":
+            return "sampled, not checked for collisions"
+        return "sampled, never one that the source meets at that time"
+
+    def record(self, negatives: str, batch: int | None) -> dict[str, str]:
+        """What a reader must know to compare two results."""
+        freshness = "every event strictly before the query"
+        if batch:
+            freshness = f"the events before the query's batch of {batch}"
+        return {"protocol": self.name, "negatives": negatives, "freshness": freshness}
 
     def rivals(self) -> Rivals:
         events = self.stream[self.split.test]
         return choose_rivals(events, self._meetings(events, self.destinations), self.seed)
 
     def rank(self, replay: Replay, rivals: Rivals, batch: int | None = None) -> dict[str, float]:
-        """MRR over the test part; with `batch`, history stops at the start of each batch."""
-        count, first = len(rivals.events), self.split.validation_end
-        ranks = np.empty(count)
-        for start in range(0, count, batch or count):
-            rows = slice(start, min(start + (batch or count), count))
-            ask = partial(replay.ask, ranking=True, stop=first + start if batch else None)
-            ranks[rows] = rivals.ranks(rows, ask)
+        """MRR, from one pass over the test part."""
+        ranks = np.empty(len(rivals.events))
+        for rows, stop in self._blocks(batch):
+            ranks[rows] = rivals.ranks(rows, partial(replay.ask, ranking=True, stop=stop))
         return {"mrr": float(np.mean(1 / ranks)), "hits_at_10": float(np.mean(ranks <= 10))}
 
-    def discriminate(self, replay: Replay) -> dict[str, Any]:
+    def discriminate(self, replay: Replay, batch: int | None = None) -> dict[str, Any]:
         """AP and AUC against every kind of negative, from one pass over the test part."""
         events, kinds = self.stream[self.split.test], self._test_negatives
         logits = np.zeros((len(events), 1 + len(kinds)))
-        for start in range(0, len(events), EVENTS_PER_CALL):
-            rows = slice(start, start + EVENTS_PER_CALL)
+        for rows, stop in self._blocks(batch):
             src = np.column_stack([events.src[rows], *(k.src[rows] for k in kinds.values())])
             dst = np.column_stack([events.dst[rows], *(k.dst[rows] for k in kinds.values())])
             asked = dst >= 0
             time = np.repeat(events.time[rows], asked.sum(axis=1))
-            logits[rows][asked] = replay.ask(Queries(src[asked], dst[asked][:, None], time))[:, 0]
+            queries = Queries(src[asked], dst[asked][:, None], time)
+            logits[rows][asked] = replay.ask(queries, stop=stop)[:, 0]
         replay.feed(self.split.end)
 
         figures: dict[str, Any] = {}
         for column, (prefix, kind) in enumerate(kinds.items(), start=1):
             pairs = logits[:, [0, column]][kind.covered][kind.dst[kind.covered] >= 0]
             step = BATCH if self.name == "dyglib" else len(events)
-            batches = [_with_truth(*pairs[i : i + step].T) for i in range(0, len(pairs), step)]
+            groups = [_with_truth(*pairs[i : i + step].T) for i in range(0, len(pairs), step)]
             for name, metric in (("ap", metrics.average_precision), ("auc", metrics.roc_auc)):
-                values = [metric(*batch) for batch in batches]
+                values = [metric(*group) for group in groups]
                 figures[prefix + name] = float(np.mean(values)) if values else None
             if not prefix and len(pairs):
                 figures["precision_recall"] = metrics.precision_recall(*_with_truth(*pairs.T))
         return figures
+
+    def _blocks(self, batch: int | None) -> Iterator[tuple[slice, int | None]]:
+        """Rows of the test part, and the row of the stream at which their history stops."""
+        first, step = self.split.validation_end, batch or EVENTS_PER_CALL
+        count = self.split.end - first
+        for start in range(0, count, step):
+            yield slice(start, min(start + step, count)), first + start if batch else None
 
     @cached_property
     def _test_negatives(self) -> dict[str, Negatives]:
