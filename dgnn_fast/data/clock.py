@@ -1,0 +1,230 @@
+"""The user's own times, and the float64 offsets that models use in their place."""
+
+from __future__ import annotations
+
+import math
+import re
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from dgnn_fast.data.ids import as_list
+from dgnn_fast.errors import InputError
+
+SECOND = 10**9
+NANOSECONDS = {
+    "ns": 1,
+    "us": 10**3,
+    "ms": 10**6,
+    "s": SECOND,
+    "m": 60 * SECOND,
+    "h": 3600 * SECOND,
+    "d": 86400 * SECOND,
+    "w": 7 * 86400 * SECOND,
+}
+_LONG_UNITS = {
+    "nanosecond": "ns", "microsecond": "us", "millisecond": "ms", "second": "s", "sec": "s",
+    "minute": "m", "min": "m", "hour": "h", "hr": "h", "day": "d", "week": "w",
+}  # fmt: skip
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# 1973 to 5138. The same span in ms, us or ns starts where the one before it ends.
+_UNIX_SECONDS = (1e8, 1e11)
+
+
+def unit_named(name: str) -> str:
+    """The key in NANOSECONDS for a unit as people write it."""
+    if name != "M":  # Months to some, minutes to others.
+        word = name.lower()
+        if unit := word if word in NANOSECONDS else _LONG_UNITS.get(word.removesuffix("s")):
+            return unit
+    raise InputError(f"{name!r} is not a unit of time; use one of {', '.join(NANOSECONDS)}")
+
+
+def unix_unit(value: float) -> str | None:
+    """The unit in which `value` would be a believable Unix time, if there is one."""
+    for unit in ("s", "ms", "us", "ns"):
+        if _UNIX_SECONDS[0] <= value * (NANOSECONDS[unit] / SECOND) < _UNIX_SECONDS[1]:
+            return unit
+    return None
+
+
+def zone_named(name: str) -> tzinfo:
+    """A zone from its IANA name, or from an offset such as +02:00."""
+    try:
+        if name.upper() in ("UTC", "Z"):
+            return UTC
+        if re.fullmatch(r"[+-]\d\d:?\d\d", name):
+            return datetime.strptime(name, "%z").tzinfo or UTC
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise InputError(
+            f"{name!r} is not a time zone; give --timezone a name like Europe/Paris, or +02:00"
+        ) from None
+
+
+@dataclass(frozen=True)
+class Clock:
+    """An offset is a time minus the whole number `origin`, in the data's own unit.
+
+    Dates count as Unix seconds. `unit` is None where nobody has stated it. `timezone` is the zone
+    of a date that names none; None refuses such dates.
+    """
+
+    origin: int = 0
+    dates: bool = False
+    unit: str | None = None
+    timezone: str | None = "UTC"
+    time_format: str | None = None
+
+    def offsets(self, times: Any) -> np.ndarray:
+        """float64 [n] from one time or a sequence: numbers, datetimes, or text for either."""
+        if hasattr(times, "__array__") and np.ndim(times) == 1 and len(times) > 8:
+            offsets = self._array_offsets(np.asarray(times))
+            if offsets is not None:
+                return offsets
+        stamps = isinstance(times, (np.ndarray, np.generic)) and times.dtype.kind in "Mm"
+        values = list(np.atleast_1d(times)) if stamps else as_list(times)
+        for row, value in enumerate(values):
+            try:
+                values[row] = self._offset(value)
+            except (ValueError, OverflowError) as error:
+                raise InputError(f"row {row}, time: {error}") from None
+        return np.array(values, dtype=np.float64)
+
+    def unix_offsets(self, seconds: Any, nanoseconds: Any) -> Any:
+        """Offsets of instants given as whole Unix seconds and their rest: ints or int64 arrays."""
+        unit = self.unit or "s"
+        if not self.dates and unix_unit(self.origin) != unit:
+            raise InputError(
+                "got a date, but the known times are plain numbers; give a number "
+                "(or, if they are Unix times, train with --time-unit)"
+            )
+        per_second = SECOND // NANOSECONDS[unit]
+        origin_seconds, origin_rest = divmod(self.origin, per_second)
+        whole, rest = divmod(nanoseconds, NANOSECONDS[unit])
+        ticks = (seconds - origin_seconds) * per_second + (whole - origin_rest)
+        return ticks + rest / NANOSECONDS[unit]
+
+    def number(self, offset: float) -> int | float:
+        """The time as a number in the user's unit (dates as Unix seconds); an int if whole."""
+        offset = float(offset)
+        return self.origin + (int(offset) if offset.is_integer() else offset)
+
+    def times(self, offsets: np.ndarray) -> np.ndarray:
+        """The inverse of `offsets`: int64 or float64 numbers, or datetime64[us] in UTC."""
+        offsets = np.asarray(offsets, dtype=np.float64)
+        if self.dates:
+            micros = np.rint(offsets * 1e6).astype(np.int64) + self.origin * 10**6
+            return micros.astype("datetime64[us]")
+        whole = offsets.astype(np.int64)
+        return (whole if np.array_equal(whole, offsets) else offsets) + self.origin
+
+    def format(self, offset: float) -> str:
+        """The time for a person to read."""
+        if self.dates:
+            with suppress(OverflowError):
+                moment = _EPOCH + timedelta(seconds=self.origin) + timedelta(seconds=float(offset))
+                return moment.astimezone(zone_named(self.timezone or "UTC")).isoformat(" ")
+        return str(self.number(offset))
+
+    def duration(self, length: str | float | timedelta) -> float:
+        """A length of time in the offsets' unit, from `2h`, `1d 12h` or a plain number."""
+        text = f"{length.total_seconds():f}s" if isinstance(length, timedelta) else str(length)
+        with suppress(ValueError):
+            if 0 <= float(text) < math.inf:
+                return float(text)
+        part = r"\s*(\d+(?:\.\d*)?|\.\d+)\s*([A-Za-z]+)"
+        if not re.fullmatch(f"(?:{part})+", text.strip()):
+            raise InputError(f"{text!r} is not a duration; write it like 90s, 2h, 1d or 3600")
+        parts = re.findall(part, text)
+        total = sum(float(count) * NANOSECONDS[unit_named(unit)] for count, unit in parts)
+        likely = unix_unit(self.origin)
+        if total and self.unit is None and likely not in (None, "s"):
+            raise InputError(
+                f"the times are too large for Unix seconds, so {text!r} is in doubt; "
+                f"add --time-unit {likely}, or give a plain number in the data's own unit"
+            )
+        return total / NANOSECONDS[self.unit or "s"]
+
+    def state_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_state_dict(cls, state: dict[str, Any]) -> Clock:
+        return cls(**state)
+
+    def _array_offsets(self, times: np.ndarray) -> np.ndarray | None:
+        """The whole array at once, or None if its rows need a look one by one."""
+        if times.dtype.kind == "M" and self.timezone == "UTC" and not np.isnat(times).any():
+            return self.unix_offsets(*_split_seconds(times))
+        if times.dtype.kind == "i" or times.dtype == np.float64:
+            reach = _UNIX_SECONDS[1] if self.dates else 2**62
+            if -reach < float(times.min()) - self.origin and float(times.max()) < reach:
+                wide = times.astype(np.int64, copy=False) if times.dtype.kind == "i" else times
+                return (wide - self.origin).astype(np.float64)
+        return None
+
+    def _offset(self, value: Any) -> float:
+        if isinstance(value, str):
+            value = self._parse(value.strip())
+        if isinstance(value, (date, np.datetime64)):
+            return self.unix_offsets(*self._instant(value))
+        if isinstance(value, (bool, np.timedelta64)) or not isinstance(
+            value, (int, float, np.integer, np.floating)
+        ):
+            raise ValueError(f"{value!r} is neither a number nor a date")
+        if not math.isfinite(value):
+            raise ValueError(f"{value} is not a time")
+        if isinstance(value, (np.float32, np.float16)) and abs(np.spacing(value)) > 1:
+            raise ValueError(f"{value} has been rounded by {value.dtype}; use float64 or integers")
+        if self.dates and abs(value) >= _UNIX_SECONDS[1]:
+            raise ValueError(f"{value} is too large for Unix seconds, and known times are dates")
+        whole = isinstance(value, (int, np.integer))
+        return float((int(value) if whole else float(value)) - self.origin)
+
+    def _parse(self, text: str) -> Any:
+        if self.time_format:
+            with suppress(ValueError):
+                return datetime.strptime(text, self.time_format)
+        for number_type in (int, float):
+            with suppress(ValueError):
+                return number_type(text)
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            raise ValueError(f"{text!r} is neither a number nor an ISO date") from None
+        if re.search(r"\.\d{7}", text):  # datetime stops at microseconds.
+            import pandas as pd
+
+            return pd.Timestamp(text)
+        return moment
+
+    def _instant(self, value: Any) -> tuple[int, int]:
+        if value != value:
+            raise ValueError("the time is missing")
+        if isinstance(value, np.datetime64):
+            seconds, rest = map(int, _split_seconds(value))
+            moment = datetime(1970, 1, 1) + timedelta(seconds=seconds)
+        elif isinstance(value, datetime):
+            rest = value.microsecond * 1000 + getattr(value, "nanosecond", 0)
+            moment = datetime.combine(value.date(), value.timetz())
+        else:
+            moment, rest = datetime(value.year, value.month, value.day), 0
+        if moment.tzinfo is None:
+            if self.timezone is None:
+                raise ValueError(f"{moment} names no time zone, but the known times did")
+            moment = moment.replace(tzinfo=zone_named(self.timezone))
+            if moment.replace(fold=0).utcoffset() != moment.replace(fold=1).utcoffset():
+                raise ValueError(
+                    f"{value} falls in a clock change in {self.timezone}; add an offset"
+                )
+        return (moment - _EPOCH) // timedelta(seconds=1), rest
+
+
+def _split_seconds(stamps: Any) -> tuple[Any, Any]:
+    seconds = stamps.astype("datetime64[s]")
+    return seconds.astype(np.int64), (stamps - seconds).astype("timedelta64[ns]").astype(np.int64)

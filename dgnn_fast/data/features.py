@@ -1,0 +1,164 @@
+"""Features as the user gave them: numbers with gaps, and categories."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from dgnn_fast.data.ids import as_list, clean_text
+from dgnn_fast.errors import InputError
+
+GAPS = ("", "na", "n/a", "nan", "null", "none", "<na>", "#n/a", "\\n", "-", "?")
+_BLOCK_CELLS = 1 << 20
+
+
+def category_name(value: Any) -> str:
+    """One spelling for a category, whether it came as text, a number or a truth value."""
+    if isinstance(value, (float, np.floating)):
+        return "" if value != value else str(int(value) if float(value).is_integer() else value)
+    text = "" if value is None else clean_text(str(value))
+    return "" if text == "<NA>" else text
+
+
+@dataclass(frozen=True)
+class FeatureTable:
+    """Raw columns, in the order of `names`. Selecting rows copies no values.
+
+    A name in `levels` is a category, held in `codes` as a place in its levels. Any other is a
+    column of `numbers` (NaN is a gap), which may be memory-mapped. `rows` picks and orders the
+    stored rows; -1 is a row of gaps.
+    """
+
+    names: tuple[str, ...]
+    numbers: np.ndarray
+    codes: np.ndarray
+    levels: Mapping[str, list[str]] = field(default_factory=dict)
+    rows: np.ndarray | None = None
+
+    @classmethod
+    def from_matrix(cls, numbers: np.ndarray) -> FeatureTable:
+        names = tuple(f"feature_{column}" for column in range(numbers.shape[1]))
+        return cls(names, numbers, np.empty((len(numbers), 0), np.int32))
+
+    @classmethod
+    def empty(cls, count: int) -> FeatureTable:
+        return cls.from_matrix(np.empty((count, 0)))
+
+    @classmethod
+    def from_values(
+        cls, values: Any, names: tuple[str, ...], categories: Mapping[str, Any]
+    ) -> FeatureTable:
+        """From what a live call brings: a row, rows, a mapping of columns, or a DataFrame."""
+        cells = _cells(values, names)
+        if not categories:
+            return cls(names, _numbers(cells, names), np.empty((len(cells), 0), np.int32))
+        numeric = [place for place, name in enumerate(names) if name not in categories]
+        numbers = _numbers(cells[:, numeric], tuple(names[place] for place in numeric))
+        levels = {
+            name: [category_name(value) for value in cells[:, place]]
+            for place, name in enumerate(names)
+            if name in categories
+        }
+        codes = np.arange(len(cells))[:, None].repeat(len(levels), axis=1)
+        return cls(names, numbers, codes, levels)
+
+    def __len__(self) -> int:
+        return len(self.numbers if self.rows is None else self.rows)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), len(self.names)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> FeatureTable:
+        if self.rows is not None:
+            return replace(self, rows=self.rows[rows])
+        if isinstance(rows, slice) or not self.names:
+            return replace(self, numbers=self.numbers[rows], codes=self.codes[rows])
+        rows = np.asarray(rows)
+        return replace(self, rows=np.flatnonzero(rows) if rows.dtype == bool else rows)
+
+    def load(self) -> tuple[np.ndarray, np.ndarray]:
+        """The selected rows: a float64 copy of the numbers, and the codes with -1 for no row."""
+        if self.rows is None:
+            return np.array(self.numbers, dtype=np.float64), self.codes
+        numbers = np.asarray(self.numbers[self.rows], dtype=np.float64)
+        codes = self.codes[self.rows]
+        absent = self.rows < 0
+        numbers[absent], codes[absent] = np.nan, -1
+        return numbers, codes
+
+    def blocks(self) -> Iterator[FeatureTable]:
+        """Runs of rows, each small enough to load."""
+        step = max(1, _BLOCK_CELLS // max(1, len(self.names)))
+        for start in range(0, len(self), step):
+            yield self[start : start + step]
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """Each column by name: float64, or objects for a category."""
+        numbers, codes = self.load()
+        numeric, coded = iter(numbers.T), iter(codes.T)
+        return {
+            name: np.array([*self.levels[name], ""], dtype=object)[next(coded)]
+            if name in self.levels
+            else next(numeric)
+            for name in self.names
+        }
+
+
+def _cells(values: Any, names: tuple[str, ...]) -> np.ndarray:
+    """[rows, len(names)], of objects unless the caller gave a numeric array."""
+    if isinstance(values, (list, tuple)) and values and isinstance(values[0], Mapping):
+        return np.concatenate([_cells(row, names) for row in values])
+    unnamed_series = getattr(values, "ndim", 0) == 1 and not any(
+        isinstance(key, str) for key in getattr(values, "index", ())
+    )
+    if hasattr(values, "keys") and not unnamed_series:
+        keys = {str(key): key for key in values.keys()}  # noqa: SIM118 (a Series iterates values)
+        if missing := [name for name in names if name not in keys]:
+            raise InputError(f"features: {missing[0]!r} is missing; give None for a gap")
+        columns = [as_list(values[keys[name]]) for name in names]
+        if len({len(column) for column in columns}) > 1:
+            raise InputError("features: the columns differ in length")
+        return np.array(columns, dtype=object).T
+    if hasattr(values, "detach"):
+        values = values.detach().cpu().double().numpy()
+    cells = values if isinstance(values, np.ndarray) else np.array(values, dtype=object)
+    if cells.ndim < 2 and (len(names) == 1 or cells.size in (0, len(names))):
+        cells = cells.reshape(-1, len(names))
+    if cells.ndim != 2 or cells.shape[1] != len(names):
+        raise InputError(
+            f"features: each row needs {len(names)} values ({list_names(names)}), "
+            f"but the shape is {cells.shape}"
+        )
+    return cells
+
+
+def _numbers(cells: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
+    try:
+        numbers = cells.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        numbers = np.empty(cells.shape)
+        for place, value in np.ndenumerate(cells):
+            text = category_name(value).lower()
+            try:
+                numbers[place] = (
+                    np.nan if text in GAPS else float({"true": 1, "false": 0}.get(text, text))
+                )
+            except ValueError:
+                numbers[place] = np.inf
+    if np.isinf(numbers).any():
+        row, column = np.argwhere(np.isinf(numbers))[0]
+        raise InputError(
+            f"row {row}, feature {names[column]!r}: {str(cells[row, column])!r} is not a finite number"
+        )
+    return numbers
+
+
+def list_names(names: Any, limit: int = 8) -> str:
+    """Names for a message, cut short if there are many."""
+    names = [str(name) for name in names]
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more

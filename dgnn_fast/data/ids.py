@@ -1,0 +1,157 @@
+"""The user's own node ids, and the dense numbers that models use in their place."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+
+from dgnn_fast.errors import InputError
+
+Id = int | str
+Side = Literal["src", "dst"]
+
+# Only a spelling that comes back unchanged from int() is a number: "007" stays text.
+PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,38}")
+
+
+def as_list(values: Any) -> list[Any]:
+    """A scalar or any one-dimensional sequence as a list."""
+    if isinstance(values, (int, float, str, bytes)):
+        return [values]
+    if isinstance(values, (np.ndarray, np.generic)) and values.dtype in (np.float32, np.float16):
+        return list(np.atleast_1d(values))  # tolist() would hide how few digits they have.
+    if hasattr(values, "tolist"):
+        values = values.tolist()
+    if isinstance(values, (str, bytes)) or not isinstance(values, Iterable):
+        return [values]
+    return list(values)
+
+
+def clean_text(text: str) -> str:
+    """One spelling for text that looks the same: no padding, accents composed."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def convert_id(value: Any, text: bool) -> Id:
+    """`value` as a text or an integer id, without loss; else a ValueError that says why."""
+    if isinstance(value, str):
+        value = clean_text(value)
+        if not value:
+            raise ValueError("the id is blank")
+        if text:
+            return value
+        if not PLAIN_INTEGER.fullmatch(value):
+            raise ValueError(f"the id {value!r} is text, but the known ids are integers")
+    elif isinstance(value, (float, np.floating)):
+        if not float(value).is_integer():
+            raise ValueError(f"{value} is not an id: ids are integers or text")
+        if abs(np.spacing(value)) > 1:
+            raise ValueError(f"the id {value} has been rounded by a float; give an integer or text")
+    elif isinstance(value, bool) or not isinstance(value, (int, np.integer)):
+        raise ValueError(f"{value!r} is not an id: ids are integers or text")
+    return str(int(value)) if text else int(value)
+
+
+class NodeIds:
+    """Numbers nodes from 0 in order of first appearance.
+
+    When `bipartite`, source 7 and destination 7 are two nodes, and `side` says which is meant;
+    otherwise `side` makes no difference. `text` says for each side whether its ids are strings.
+    Every method takes one id or a sequence, and raises before it changes anything.
+    """
+
+    def __init__(self, bipartite: bool = False, text: tuple[bool, bool] = (False, False)) -> None:
+        self.bipartite = bipartite
+        self.text = text
+        self._ids: list[Id] = []
+        self._spaces = bytearray()
+        self._numbers: tuple[dict[Id, int], dict[Id, int]] = ({}, {})
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def convert(self, ids: Any, side: Side = "src") -> list[Id]:
+        """The ids in the type that this side uses. An error names the row."""
+        text = self.text[side == "dst"]
+        converted = as_list(ids)
+        for row, value in enumerate(converted):
+            if text or type(value) is not int:
+                try:
+                    converted[row] = convert_id(value, text)
+                except ValueError as error:
+                    raise InputError(f"row {row}, {side}: {error}") from None
+        return converted
+
+    def lookup(self, ids: Any, side: Side = "src") -> np.ndarray:
+        """Node numbers, with -1 for an id that is not known."""
+        numbers = self._numbers[self._space(side)]
+        return np.array([numbers.get(key, -1) for key in self.convert(ids, side)], dtype=np.int64)
+
+    def add(self, ids: Any, side: Side = "src") -> np.ndarray:
+        """Node numbers, giving the next free ones to new ids."""
+        keys = self.convert(ids, side)
+        return self.extend(keys, [self._space(side)] * len(keys))
+
+    def add_pairs(self, src: Any, dst: Any) -> tuple[np.ndarray, np.ndarray]:
+        """`add` for events: new ids are numbered event by event, the source first."""
+        sources, destinations = self.convert(src, "src"), self.convert(dst, "dst")
+        if len(sources) != len(destinations):
+            raise InputError(f"src has {len(sources)} ids, but dst has {len(destinations)}")
+        keys = [key for pair in zip(sources, destinations, strict=True) for key in pair]
+        numbers = self.extend(keys, [0, self._space("dst")] * len(sources))
+        return numbers[0::2].copy(), numbers[1::2].copy()
+
+    def extend(self, keys: Iterable[Id], spaces: Iterable[int]) -> np.ndarray:
+        """`add` for ids that are converted already. Space 1 is a bipartite graph's destinations."""
+        numbers = []
+        for key, space in zip(keys, spaces, strict=True):
+            number = self._numbers[space].setdefault(key, len(self._ids))
+            if number == len(self._ids):
+                self._ids.append(key)
+                self._spaces.append(space)
+            numbers.append(number)
+        return np.array(numbers, dtype=np.int64)
+
+    def truncate(self, count: int) -> None:
+        """Undo additions: forget the nodes numbered `count` and up."""
+        while len(self._ids) > count:
+            del self._numbers[self._spaces.pop()][self._ids.pop()]
+
+    def names(self, numbers: Any = None) -> np.ndarray:
+        """The ids of these node numbers (default: all), as int64 where they fit, else objects."""
+        keys = self._ids if numbers is None else [self._ids[n] for n in as_list(numbers)]
+        fits = all(isinstance(key, int) and -(2**63) <= key < 2**63 for key in keys)
+        return np.array(keys, dtype=np.int64 if fits else object)
+
+    def is_destination(self) -> np.ndarray:
+        """By node number: whether the node is on the destination side of a bipartite graph."""
+        return np.array(self._spaces, dtype=bool)
+
+    def copy(self) -> NodeIds:
+        twin = NodeIds(self.bipartite, self.text)
+        twin._ids, twin._spaces = self._ids.copy(), self._spaces.copy()
+        twin._numbers = (self._numbers[0].copy(), self._numbers[1].copy())
+        return twin
+
+    def state_dict(self) -> dict[str, Any]:
+        """Numeric arrays and JSON values only."""
+        names = self.names()
+        return {
+            "bipartite": self.bipartite,
+            "text": list(self.text),
+            "ids": names.tolist() if names.dtype == object else names,
+            "spaces": np.array(self._spaces, dtype=np.uint8),
+        }
+
+    @classmethod
+    def from_state_dict(cls, state: dict[str, Any]) -> NodeIds:
+        ids = cls(state["bipartite"], tuple(state["text"]))
+        ids.extend(as_list(state["ids"]), as_list(state["spaces"]))
+        return ids
+
+    def _space(self, side: Side) -> int:
+        return int(self.bipartite and side == "dst")

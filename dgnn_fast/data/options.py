@@ -1,0 +1,82 @@
+"""What a user may say about how to read the data."""
+
+from __future__ import annotations
+
+import codecs
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from dgnn_fast.data.clock import unit_named, zone_named
+from dgnn_fast.errors import InputError
+
+ROLES = ("src", "dst", "time", "weight", "label", "src_label", "dst_label", "feature", "_")
+
+
+@dataclass
+class ReadOptions:
+    """The keywords of `read_events`. None lets the data decide. Lists may be comma-joined text."""
+
+    columns: Sequence[str] | None = None
+    src: str | None = None
+    dst: str | None = None
+    time: str | None = None
+    label: str | None = None
+    weight: str | None = None
+    features: Sequence[str] | None = None
+    categories: Sequence[str] | None = None
+    label_threshold: float | None = None
+    time_format: str | None = None
+    time_unit: str | None = None
+    timezone: str | None = None
+    bipartite: bool | None = None
+    undirected: bool | None = None
+    node_labels: Any = None
+    node_features: Any = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+    @classmethod
+    def from_keywords(cls, keywords: dict[str, Any]) -> ReadOptions:
+        known = [item.name for item in fields(cls)]
+        if unknown := sorted(keywords.keys() - known):
+            raise InputError(f"{unknown[0]!r} is not a reading option; they are {', '.join(known)}")
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        self.columns, self.features, self.categories = map(
+            _as_names, (self.columns, self.features, self.categories)
+        )
+        if self.columns is not None:
+            self.columns = [role.lower() for role in self.columns]
+            self._check_columns(self.columns)
+        if self.time_unit is not None:
+            self.time_unit = unit_named(self.time_unit)
+            if self.time_format is not None and self.time_unit != "s":
+                raise InputError("--time-format is for dates and --time-unit for numbers; give one")
+        if self.timezone is not None:
+            zone_named(self.timezone)
+        if self.label_threshold is not None and not math.isfinite(self.label_threshold):
+            raise InputError("--label-threshold must be a finite number")
+        if self.decimal not in (None, ".", ","):
+            raise InputError("--decimal must be '.' or ','")
+        try:
+            self.encoding = self.encoding and codecs.lookup(self.encoding).name
+        except LookupError:
+            raise InputError(f"--encoding: {self.encoding!r} is not a known encoding") from None
+
+    def _check_columns(self, columns: Sequence[str]) -> None:
+        for role in columns:
+            if role not in ROLES:
+                raise InputError(f"--columns: {role!r} is not a role; use {', '.join(ROLES)}")
+            if role not in ("feature", "_") and columns.count(role) > 1:
+                raise InputError(f"--columns names {role} twice")
+            if getattr(self, "features" if role == "feature" else role, None) is not None:
+                raise InputError(f"both --columns and a name say which column is {role}; give one")
+
+
+def _as_names(names: Sequence[str] | None) -> list[str] | None:
+    if isinstance(names, str):
+        names = [name for name in names.split(",") if name.strip()]
+    return None if names is None else [str(name).strip() for name in names]
