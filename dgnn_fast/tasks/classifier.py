@@ -106,6 +106,7 @@ def fit_classifier(
     validation_labels: np.ndarray,
     num_classes: int,
     *,
+    class_counts: np.ndarray | None = None,
     seed: int = 0,
     epochs: int | None = None,
     hooks: Hooks | None = None,
@@ -114,9 +115,12 @@ def fit_classifier(
 
     Keeps the candidate and the epoch of lowest class-balanced validation loss, and returns it with
     its curve. Where validation has under two of the training classes, training rows stand in.
+    `class_counts` are the true frequencies, if the rows are a sample that changed them.
     """
     check_classes(labels, num_classes)
-    counts = np.bincount(labels[labels >= 0], minlength=num_classes)
+    counts = class_counts
+    if counts is None:
+        counts = np.bincount(labels[labels >= 0], minlength=num_classes)
     judged = np.where(counts[validation_labels] > 0, validation_labels, -1)
     if len(np.unique(judged[judged >= 0])) < 2:
         validation_inputs, judged = inputs, labels

@@ -31,6 +31,11 @@ class LabelHistory:
         self.pair_labels = np.full(pair_slots, -1, dtype=np.int16)
         self._waiting: deque[np.ndarray] = deque()
 
+    def reset(self) -> None:
+        self._waiting.clear()
+        for name in _TABLES:
+            getattr(self, name).fill(0 if name == "counts" else -1)
+
     def grow(self, num_nodes: int) -> None:
         if 2 * num_nodes > len(self.latest):
             extra = max(2 * num_nodes - len(self.latest), len(self.latest) // 4)

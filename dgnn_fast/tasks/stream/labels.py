@@ -1,0 +1,222 @@
+"""Node and edge labels on a stream: fitting, testing and live classification."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dgnn_fast.data import Events
+from dgnn_fast.data.splits import split_by_node, split_by_time
+from dgnn_fast.errors import InputError
+from dgnn_fast.tasks.classifier import Classifier, check_classes, fit_classifier
+from dgnn_fast.tasks.hooks import Hooks
+from dgnn_fast.tasks.settings import Settings
+from dgnn_fast.tasks.stream.label_history import LabelHistory
+from dgnn_fast.tasks.stream.label_inputs import LabelInputs
+from dgnn_fast.tasks.stream.predictor import StreamPredictor
+from dgnn_fast.tasks.stream.protocol_replay import Replay
+from dgnn_fast.tasks.stream.protocols import Protocol
+from dgnn_fast.tasks.stream.scorer import Stream
+
+LABEL_TASKS = ("node", "edge")
+TRAINING_BYTES = 256 << 20
+MAX_PAIR_SLOTS = 1 << 22
+
+Figures = dict[str, float | None]
+
+
+class LabelModel:
+    """A classifier over a predictor's state. Labels are class numbers, and -1 is unknown."""
+
+    def __init__(self, inputs: LabelInputs, classifier: Classifier, curve: list[Any]) -> None:
+        self.inputs, self.classifier, self.curve = inputs, classifier, curve
+
+    @property
+    def fixed(self) -> bool:
+        """Whether labels belong to nodes for good; `dst` and edge features then play no part."""
+        return self.inputs.kind == "fixed"
+
+    @property
+    def reads_labels(self) -> bool:
+        """Whether earlier labels are inputs, as under `--label-delay`."""
+        return self.inputs.earlier is not None
+
+    def classify(self, predictor: StreamPredictor, asked: Stream) -> np.ndarray:
+        """Probabilities [n, classes] for events in order of time. Changes nothing."""
+        return self._probabilities(self.inputs.ask(predictor, asked))
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        return self.classifier.decide(probabilities)
+
+    def observe(self, events: Stream, labels: np.ndarray | None) -> None:
+        """Take in the labels of events that the predictor takes in."""
+        if self.inputs.earlier is not None and len(events):
+            if labels is not None:
+                self.inputs.earlier.add(events, labels)
+            self.inputs.earlier.settle(events.time[-1])
+
+    def evaluate(self, predictor: StreamPredictor, events: Stream, labels: np.ndarray) -> Figures:
+        """Classify later events, each from its past, and take them in."""
+        rows = np.flatnonzero(labels >= 0)
+        probabilities = self._probabilities(self.inputs.walk(predictor, events, labels, rows))
+        return self.classifier.figures(labels[rows], probabilities)
+
+    def test(
+        self, predictor: StreamPredictor, events: Events, stream: Stream, settings: Settings
+    ) -> Figures:
+        """Replay the data of training from its start, for the test figures that it gave."""
+        predictor.reset()
+        if self.fixed:
+            Replay(predictor, stream).feed(len(stream))
+            return self._test_nodes(predictor, events, stream, settings)
+        if self.inputs.earlier is not None:
+            self.inputs.earlier.reset()
+        labels = _labels(events, settings)[0]
+        cut = split_by_time(stream.time, settings.validation, settings.test).validation_end
+        Replay(predictor, stream).feed(cut)
+        self.observe(stream[:cut], labels[:cut])
+        return self.evaluate(predictor, stream[cut:], labels[cut:]) if settings.test else {}
+
+    def grow(self, num_nodes: int) -> None:
+        self.inputs.grow(num_nodes)
+
+    def update_nodes(self, nodes: np.ndarray, features: np.ndarray) -> None:
+        self.inputs.node_features[nodes] = features
+
+    def state_dict(self) -> dict[str, Any]:
+        classifier = dict(self.classifier.state_dict())
+        return {"inputs": self.inputs.state_dict(), "classifier": classifier, "curve": self.curve}
+
+    @classmethod
+    def from_state_dict(cls, state: dict[str, Any]) -> LabelModel:
+        inputs = LabelInputs.from_state_dict(state["inputs"])
+        return cls(inputs, Classifier.from_state_dict(state["classifier"]), state["curve"])
+
+    def _test_nodes(
+        self, predictor: StreamPredictor, events: Events, stream: Stream, settings: Settings
+    ) -> Figures:
+        labels, nodes = _labels(events, settings)[0], _parts(events, settings)[2]
+        if not settings.test:
+            return {}
+        probabilities = self.classify(predictor, _at_the_end(nodes, stream))
+        return self.classifier.figures(labels[nodes], probabilities)
+
+    def _probabilities(self, blocks: Iterator[np.ndarray]) -> np.ndarray:
+        none = np.empty((0, len(self.classifier.log_prior)))
+        return np.concatenate([none, *map(self.classifier.probabilities, blocks)])
+
+
+def check_labels(events: Events, settings: Settings) -> None:
+    """Refuse, before any training, labels that cannot be learned and options that would not act."""
+    if settings.task not in LABEL_TASKS:
+        if settings.label_delay is not None:
+            raise InputError("--label-delay is for --task node and --task edge")
+        return
+    if settings.model == "edgebank":
+        raise InputError("EdgeBank predicts links only; for labels leave out --model")
+    if _kind(events, settings) == "fixed" and settings.label_delay is not None:
+        raise InputError("fixed node labels are never inputs; leave out --label-delay")
+    labels, num_classes = _labels(events, settings)
+    check_classes(labels[_parts(events, settings)[0]], num_classes)
+
+
+def fit_labels(
+    predictor: StreamPredictor,
+    events: Events,
+    stream: Stream,
+    protocol: Protocol,
+    settings: Settings,
+    hooks: Hooks,
+    node_features: np.ndarray | None = None,
+) -> tuple[LabelModel, Figures]:
+    """Replay the stream, fit on the frozen predictor, and test. It ends having seen every event."""
+    check_labels(events, settings)
+    labels, num_classes = _labels(events, settings)
+    if node_features is None:
+        node_features = np.empty((events.num_nodes, 0))
+    inputs = LabelInputs(_kind(events, settings), np.array(node_features, dtype=np.float32))
+    if settings.label_delay is not None:
+        delay = events.clock.duration(settings.label_delay)
+        slots = min(MAX_PAIR_SLOTS, max(1 << 14, 4 * len(stream)))
+        inputs.earlier = LabelHistory(events.num_nodes, num_classes, delay, slots)
+
+    predictor.reset()
+    train, validation, _ = _parts(events, settings)
+    class_counts = np.bincount(labels[train], minlength=num_classes)
+    dim = next(inputs.ask(predictor, stream[:1])).shape[1]
+    room, rng = TRAINING_BYTES // (4 * dim), np.random.default_rng(settings.seed)
+    train = _thin_common_classes(train, labels[train], room, rng)
+    validation = np.sort(rng.permutation(validation)[: room // 2])
+
+    rows, cut = np.append(train, validation), protocol.split.validation_end
+    if inputs.kind == "fixed":
+        Replay(predictor, stream).feed(len(stream))
+        blocks = inputs.ask(predictor, _at_the_end(rows, stream))
+    else:
+        blocks = inputs.walk(predictor, stream[:cut], labels, rows)
+    x, filled = np.empty((len(rows), dim), dtype=np.float32), 0
+    for block in blocks:
+        x[filled : filled + len(block)] = block
+        filled += len(block)
+        hooks.progress("label inputs", filled, len(rows))
+
+    fit = partial(fit_classifier, seed=settings.seed, epochs=settings.epochs, hooks=hooks)
+    parts = x[: len(train)], labels[train], x[len(train) :], labels[validation]
+    model = LabelModel(inputs, *fit(*parts, num_classes, class_counts=class_counts))
+    if model.fixed:
+        return model, model._test_nodes(predictor, events, stream, settings)
+    return model, model.evaluate(predictor, stream[cut:], labels[cut:]) if settings.test else {}
+
+
+def _kind(events: Events, settings: Settings) -> str:
+    return "fixed" if settings.task == "node" and events.node_labels is not None else settings.task
+
+
+def _labels(events: Events, settings: Settings) -> tuple[np.ndarray, int]:
+    if settings.task == "node" and events.node_labels is not None:
+        return events.node_labels, len(events.node_classes)
+    if events.labels is None:
+        other = ", or give --node-labels FILE" if settings.task == "node" else ""
+        raise InputError(f"--task {settings.task} needs labels: name a column with --label{other}")
+    return events.labels, len(events.classes)
+
+
+def _parts(events: Events, settings: Settings) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The labelled nodes, or rows, for training, validation and test."""
+    labels = _labels(events, settings)[0]
+    if _kind(events, settings) == "fixed":
+        return split_by_node(labels, settings.validation, settings.test, settings.seed)
+    split = split_by_time(events.time, settings.validation, settings.test)
+    delay = events.clock.duration(settings.label_delay or 0)
+
+    def known_by_the_next_part(part: slice) -> np.ndarray:
+        rows = part.start + np.flatnonzero(labels[part] >= 0)
+        cut = events.time[part.stop] if part.stop < split.end else np.inf
+        return rows[events.time[rows] + delay < cut]
+
+    train, validation, test = map(
+        known_by_the_next_part, (split.train, split.validation, split.test)
+    )
+    return train, validation, test
+
+
+def _thin_common_classes(
+    rows: np.ndarray, labels: np.ndarray, room: int, rng: np.random.Generator
+) -> np.ndarray:
+    """At most `room` of the rows, in order, taken from the classes in turn."""
+    if len(rows) <= room:
+        return rows
+    counts, kept = np.bincount(labels), []
+    for done, label in enumerate(np.argsort(counts)):
+        share = min(counts[label], room // (len(counts) - done))
+        kept.append(rng.choice(rows[labels == label], share, replace=False))
+        room -= share
+    return np.sort(np.concatenate(kept))
+
+
+def _at_the_end(nodes: np.ndarray, stream: Stream) -> Stream:
+    time = np.full(len(nodes), np.nextafter(stream.time[-1], np.inf))
+    return Stream(nodes, nodes, time, np.empty((len(nodes), 0)))
