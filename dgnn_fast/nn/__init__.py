@@ -1,0 +1,12 @@
+"""Modules that own temporal state, and the layers that read it."""
+
+from .encodings import TimeEncoder as TimeEncoder
+from .layers import MLP as MLP
+from .layers import Linear as Linear
+from .layers import MailAttention as MailAttention
+from .layers import PairScorer as PairScorer
+from .mailbox import Mailbox as Mailbox
+from .memory import Memory as Memory
+from .neighbors import RecentNeighbors as RecentNeighbors
+from .node_features import NodeFeatures as NodeFeatures
+from .pair_history import PairHistory as PairHistory

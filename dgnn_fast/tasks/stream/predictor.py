@@ -1,0 +1,96 @@
+"""One `Scorer` for every model of a stream."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from dgnn_fast.models.history_head import HistoryHead
+from dgnn_fast.nn import PairHistory
+from dgnn_fast.tasks.stream.edgebank import EdgeBank
+from dgnn_fast.tasks.stream.history_scorer import HistoryReader, HistoryScorer
+from dgnn_fast.tasks.stream.network_scorer import NetworkScorer
+from dgnn_fast.tasks.stream.scorer import Queries, Stream
+
+
+class StreamPredictor:
+    """Pair history, DGNN-MN, or both, in which case their logits add up.
+
+    Without `network_scores` DGNN-MN only follows the stream, for its embeddings.
+    """
+
+    def __init__(
+        self,
+        history: HistoryReader | None,
+        network: NetworkScorer | None,
+        network_scores: bool = True,
+    ) -> None:
+        self.history, self.network, self.network_scores = history, network, network_scores
+
+    @classmethod
+    def from_state_dict(
+        cls, state: dict[str, Any], device: torch.device | str = "cpu"
+    ) -> StreamPredictor:
+        history: HistoryReader | None = None
+        if saved := state.get("history"):
+            pairs = PairHistory(0)
+            history = HistoryScorer(pairs, HistoryHead()) if "head" in saved else EdgeBank(pairs)
+            history.load_state_dict(saved)
+        network = None
+        if saved := state.get("network"):
+            network = NetworkScorer.from_state_dict(saved, torch.device(device))
+        return cls(history, network, state["network_scores"])
+
+    @property
+    def _parts(self) -> dict[str, HistoryReader | NetworkScorer]:
+        parts = {"history": self.history, "network": self.network}
+        return {name: part for name, part in parts.items() if part is not None}
+
+    def advance(
+        self, events: Stream | None, queries: Queries | None = None, *, ranking: bool = False
+    ) -> np.ndarray:
+        if self.history is None:
+            assert self.network is not None
+            return self.network.advance(events, queries, ranking=ranking)
+        logits = self.history.advance(events, queries, ranking=ranking)
+        if self.network is not None:
+            if self.network_scores and queries is not None:
+                return logits + self.network.advance(events, queries, ranking=ranking)
+            if events is not None:
+                self.network.advance(events)
+        return logits
+
+    def recent_partners(self, nodes: np.ndarray) -> np.ndarray:
+        """Each node's latest partners [n, k], newest first, padded with -1."""
+        return next(iter(self._parts.values())).recent_partners(nodes)
+
+    def reset(self) -> None:
+        for part in self._parts.values():
+            part.reset()
+
+    def grow(self, num_nodes: int) -> None:
+        for part in self._parts.values():
+            part.grow(num_nodes)
+
+    def delete_edges(self, src: np.ndarray, dst: np.ndarray, time: float) -> None:
+        for part in self._parts.values():
+            part.delete_edges(src, dst, time)
+
+    def delete_nodes(self, nodes: np.ndarray, time: float) -> None:
+        for part in self._parts.values():
+            part.delete_nodes(nodes, time)
+
+    def update_nodes(self, nodes: np.ndarray, features: np.ndarray, time: float) -> None:
+        for part in self._parts.values():
+            part.update_nodes(nodes, features, time)
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {name: part.state_dict() for name, part in self._parts.items()}
+        return {**parts, "network_scores": self.network_scores}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._parts.items():
+            part.load_state_dict(state[name])
+        self.network_scores = state["network_scores"]
