@@ -6,3 +6,6 @@ from dgnn_fast.data.events import Events as Events
 from dgnn_fast.data.features import FeatureTable as FeatureTable
 from dgnn_fast.data.ids import NodeIds as NodeIds
 from dgnn_fast.data.options import ReadOptions as ReadOptions
+from dgnn_fast.data.read import Pairs as Pairs
+from dgnn_fast.data.read import read_events as read_events
+from dgnn_fast.data.read import read_pairs as read_pairs

@@ -48,6 +48,12 @@ class FeatureTable:
         return cls.from_matrix(np.empty((count, 0)))
 
     @classmethod
+    def gaps(cls, count: int, names: list[str], categories: list[str]) -> FeatureTable:
+        """Rows in which nothing is known."""
+        row = cls.from_values([[None] * len(names)], tuple(names), dict.fromkeys(categories))
+        return row[np.zeros(count, np.int64)]
+
+    @classmethod
     def from_values(
         cls, values: Any, names: tuple[str, ...], categories: Mapping[str, Any]
     ) -> FeatureTable:
@@ -143,17 +149,15 @@ def _numbers(cells: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
         numbers = np.empty(cells.shape)
         for place, value in np.ndenumerate(cells):
             text = category_name(value).lower()
+            text = {"true": "1", "false": "0"}.get(text, text)
             try:
-                numbers[place] = (
-                    np.nan if text in GAPS else float({"true": 1, "false": 0}.get(text, text))
-                )
+                numbers[place] = np.nan if text in GAPS else float(text)
             except ValueError:
                 numbers[place] = np.inf
     if np.isinf(numbers).any():
         row, column = np.argwhere(np.isinf(numbers))[0]
-        raise InputError(
-            f"row {row}, feature {names[column]!r}: {str(cells[row, column])!r} is not a finite number"
-        )
+        shown = str(cells[row, column])
+        raise InputError(f"row {row}, feature {names[column]!r}: {shown!r} is not a finite number")
     return numbers
 
 

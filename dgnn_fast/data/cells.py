@@ -1,0 +1,224 @@
+"""A column as numbers, categories, labels or features. A bad cell is named with its line."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dgnn_fast.data.features import GAPS, FeatureTable, category_name
+from dgnn_fast.data.ids import PLAIN_INTEGER
+from dgnn_fast.data.spelling import WITH_UNIT
+from dgnn_fast.data.table import Column, is_gap
+from dgnn_fast.errors import InputError
+
+MAX_CLASSES = 1000
+_WIDE = 32  # Past this many numeric features, they are held as float32.
+_UNKNOWN_LABELS = ("", "unknown", "nan", "null", "n/a", "#n/a", "\\n", "?")
+_SPACES = "'’ \u00a0\u202f"
+
+
+def _number_pattern(decimal: str, thousands: str) -> str:
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands}]\d{{3}})+)"
+    return rf"^[+-]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?$"
+
+
+_PATTERNS = {".": _number_pattern(".", "," + _SPACES), ",": _number_pattern(",", "." + _SPACES)}
+
+
+def to_numbers(column: Column, decimal: str | None, advice: str = "") -> np.ndarray:
+    """int64 if every cell is an integer, else floats with NaN for a gap."""
+    if column.is_text:
+        codes, words = column.words()
+        values = _parse_numbers(column, codes, words, decimal, advice)[codes]
+    elif column.kind in ("number", "empty"):
+        values = column.data.to_numpy()
+        if values.dtype.kind == "u" and len(values) and values.max() >= 2**63:
+            values = values.astype(np.float64)
+    else:
+        column.fail(0, f"is not a number{advice}")
+    if values.dtype.kind in "iu":
+        return values.astype(np.int64, copy=False)
+    column.refuse(np.isinf(values), "is not a finite number")
+    return values
+
+
+def _parse_numbers(
+    column: Column, codes: np.ndarray, words: pa.Array, decimal: str | None, advice: str
+) -> np.ndarray:
+    def marks(pattern: str) -> np.ndarray:
+        found = pc.match_substring_regex(words, pattern).fill_null(True)
+        return found.to_numpy(zero_copy_only=False)
+
+    words = pc.if_else(is_gap(words), None, words)
+    semicolons = column.delimiter == ";"
+    if decimal == "." or (decimal is None and not semicolons):
+        with suppress(pa.ArrowInvalid):
+            return _cast_numbers(words)
+    words = pc.replace_substring(pc.utf8_normalize(words, "NFKC"), "−", "-")
+    for pattern, replacement in (
+        (r"^\((.*)\)$|^([\d.,]+)-$", r"-\1\2"),  # As accountants write them.
+        (r"(?i)^true$", "1"),
+        (r"(?i)^false$", "0"),
+    ):
+        words = pc.replace_substring_regex(words, pattern, replacement)
+    fits = {mark: marks(_PATTERNS[mark]) for mark in ([decimal] if decimal else ".,")}
+    decimal = max(fits, key=lambda mark: (fits[mark].sum(), (mark == ",") == semicolons))
+    column.refuse(~fits[decimal][codes], f"is not a number{advice}")
+    if len(fits) == 2 and all(fit.all() for fit in fits.values()):
+        # Beside semicolons a comma is the decimal mark, so only a point is in doubt there.
+        known = words.is_valid().to_numpy(zero_copy_only=False)
+        doubt = marks(r"\." if semicolons else ",") & known
+        column.refuse(doubt[codes], "may have a decimal or a thousands mark; give --decimal . or ,")
+    thousands = ("," if decimal == "." else ".") + _SPACES
+    words = pc.replace_substring_regex(words, f"[{thousands}]", "")
+    return _cast_numbers(pc.replace_substring(words, ",", "."))
+
+
+def _cast_numbers(words: pa.Array) -> np.ndarray:
+    numbers = words.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    if np.array_equal(numbers, np.floor(numbers)):
+        with suppress(pa.ArrowInvalid):  # From the text, so that nanoseconds keep every digit.
+            return pc.replace_substring_regex(words, r"\.0*$", "").cast(pa.int64()).to_numpy()
+    return numbers
+
+
+def to_categories(column: Column) -> tuple[np.ndarray, list[str]]:
+    """int32 codes, and the distinct values that they stand for."""
+    if column.kind == "vector" and not column.is_text:
+        column.fail(0, "is a list, where one value is needed")
+    codes, words = column.words()
+    encoded = words.dictionary_encode()
+    places: dict[str, int] = {}
+    spelled = (_category(word) for word in encoded.dictionary.to_pylist())
+    merged = np.array([places.setdefault(word, len(places)) for word in spelled], dtype=np.int32)
+    return merged[encoded.indices.to_numpy()][codes], list(places)
+
+
+def _category(word: str) -> str:
+    """pandas writes the integer 3 as 3.0 in a column that has gaps."""
+    whole = word.removesuffix(".0")
+    return category_name(whole if PLAIN_INTEGER.fullmatch(whole) else word)
+
+
+def to_labels(
+    column: Column, threshold: float | None, decimal: str | None
+) -> tuple[np.ndarray, list[int | str]]:
+    """int64 places in the sorted classes, with -1 for an unknown label, and the classes."""
+    codes, words = to_categories(column)
+    known = [word.lower() not in _UNKNOWN_LABELS for word in words]
+    if threshold is not None:
+        kept = pa.array([word if keep else "" for word, keep in zip(words, known, strict=True)])
+        data = pa.chunked_array([pa.DictionaryArray.from_arrays(codes, kept)])
+        blanked = Column(column.name, data, column.place, delimiter=column.delimiter)
+        numbers = to_numbers(blanked, decimal, ", which --label-threshold needs")
+        return np.where(np.isnan(numbers), -1, numbers > threshold), [0, 1]
+    truth = {"false": "0", "true": "1"}
+    spelled = [truth.get(word.lower(), word) for word in words]
+    values: list[int | str | None]
+    if (
+        all(
+            PLAIN_INTEGER.fullmatch(w) or w.lower() in (*GAPS, "unknown")
+            for w in spelled
+            if w != "-"
+        )
+        and "-" not in spelled
+    ):
+        values = [int(word) if PLAIN_INTEGER.fullmatch(word) else None for word in spelled]
+    else:
+        values = [word if keep else None for word, keep in zip(words, known, strict=True)]
+        if column.kind == "number":
+            odd = [
+                value is not None and not w.lstrip("+-").isdigit()
+                for value, w in zip(values, spelled, strict=True)
+            ]
+            column.refuse(
+                np.array(odd)[codes], "is no class; --label-threshold makes two of numbers"
+            )
+    present = {value for value in values if value is not None}
+    if len(present) > MAX_CLASSES:
+        raise InputError(
+            f"{column.title} has {len(present):,} different labels, and the limit is "
+            f"{MAX_CLASSES:,}; --label-threshold makes two classes of numbers"
+        )
+    classes = sorted(present | {0, 1} if present <= {0, 1} else present)
+    places = {value: place for place, value in enumerate(classes)}
+    return np.array([places.get(value, -1) for value in values], np.int64)[codes], classes
+
+
+def to_features(
+    columns: Sequence[Column], categories: Collection[Column], decimal: str | None, count: int
+) -> FeatureTable:
+    """Text is a category, as is any column in `categories`. A list gives a feature an entry."""
+    coded = [column for column in columns if column in categories]
+    vectors = {c: _to_matrix(c) for c in columns if c not in coded and c.kind == "vector"}
+    width = len(columns) - len(coded) + sum(matrix.shape[1] - 1 for matrix in vectors.values())
+    numbers = np.empty((count, width), np.float32 if width > _WIDE else np.float64)
+    codes = np.empty((count, len(coded)), np.int32)
+    names: list[str] = []
+    levels: dict[str, list[str]] = {}
+    for column in columns:
+        start = len(names) - len(levels)
+        if column in coded:
+            place = len(levels)
+            codes[:, place], levels[column.name] = to_categories(column)
+            names.append(column.name)
+            continue
+        advice = (
+            f"; mend it, leave the column out of --features, or give --categories {column.name!r}"
+        )
+        values = (
+            vectors[column] if column in vectors else to_numbers(column, decimal, advice)[:, None]
+        )
+        if numbers.dtype == np.float32 and np.nanmax(np.abs(values), initial=0) > 2**24:
+            numbers = numbers.astype(np.float64)
+        numbers[:, start : start + values.shape[1]] = values
+        entries = [f"{column.name}_{entry}" for entry in range(values.shape[1])]
+        names += entries if column in vectors else [column.name]
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"two feature columns are named {twice!r}; rename one")
+    return FeatureTable(tuple(names), numbers, codes, levels)
+
+
+def is_category(column: Column) -> bool:
+    """Text, or digits with leading zeros such as postcodes. Stops at amounts like "12 kg"."""
+    if not column.is_text or column.kind in ("vector", "empty"):
+        return False
+    cells = [cell for cell in column.sample(300) if cell]
+    if column.kind == "number":
+        return any(len(cell) > 1 and cell[0] == "0" and cell.isdigit() for cell in cells)
+    return sum(bool(WITH_UNIT.fullmatch(cell)) for cell in cells) <= len(cells) / 2
+
+
+def _to_matrix(column: Column) -> np.ndarray:
+    """Lists, or numbers joined by commas, of one length. A blank is a row of gaps."""
+    matrix, start = np.empty((0, 0)), 0
+    for chunk in column.data.chunks:
+        if column.is_text:
+            text = pc.utf8_trim(chunk.dictionary_decode(), "[] ")
+            chunk = pc.split_pattern(pc.if_else(is_gap(text), None, text), ",")
+        lengths = pc.list_value_length(chunk).fill_null(0).to_numpy()
+        rows = np.flatnonzero(lengths)
+        if len(rows) and not matrix.size:
+            width = int(lengths[rows[0]])
+            matrix = np.full((len(column), width), np.nan, np.float32 if width > _WIDE else float)
+        if len(odd := rows[lengths[rows] != matrix.shape[1]]):
+            column.fail(
+                start + odd[0], f"does not have {matrix.shape[1]} numbers as the first does"
+            )
+        entries = chunk.flatten()
+        try:
+            entries = pc.utf8_trim_whitespace(entries) if column.is_text else entries
+            values = entries.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        except pa.ArrowInvalid:
+            values = np.where(pc.match_substring_regex(entries, _PATTERNS["."]), 0, np.inf)
+        if len(bad := np.flatnonzero(np.isinf(values))):
+            column.fail(start + rows[bad[0] // matrix.shape[1]], "is not a list of finite numbers")
+        if len(rows):
+            matrix[start + rows] = values.reshape(len(rows), -1)
+        start += len(chunk)
+    return matrix

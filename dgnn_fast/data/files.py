@@ -1,0 +1,240 @@
+"""Files, folders and archives as one flat list of byte streams. No member's name becomes a path."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import io
+import lzma
+import math
+import mmap
+import os
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dgnn_fast.errors import InputError
+
+LIMIT_VARIABLE = "DGNN_FAST_MAX_UNPACKED_GB"
+MAX_FILES = 100_000
+_DEFAULT_LIMIT_GB = 8
+_IN_MEMORY_BYTES = 128 << 20
+_CODECS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
+    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
+}
+_DAMAGE = (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError)
+
+
+def cache_folder() -> Path:
+    """Where downloads are kept, and where large archive members are unpacked for a while."""
+    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("DGNN_FAST_CACHE") or base / "dgnn_fast")
+
+
+@dataclass(frozen=True)
+class File:
+    """A file on disk or in an archive."""
+
+    name: str
+    open_raw: Callable[[], Any]
+    path: Path | None = None
+
+    @property
+    def base(self) -> str:
+        return PurePosixPath(self.name).name
+
+    @contextmanager
+    def open(self) -> Iterator[io.BufferedReader]:
+        """The bytes, decompressed. Damage met while reading them becomes an InputError."""
+        with _reporting_damage(self.name), ExitStack() as stack:
+            stream = stack.enter_context(io.BufferedReader(self.open_raw()))
+            if codec := _codec(stream.peek(8)):
+                unpacked = stack.enter_context(codec(stream))
+                stream = io.BufferedReader(_Limited(unpacked, self.name))
+            yield stream
+
+    def start(self) -> bytes:
+        with self.open() as stream:
+            return stream.read(512)
+
+    def buffer(self) -> Any:
+        """All the bytes, for random access: memory-mapped unless they are few."""
+        with self.open() as stream:
+            if self.path is not None and not isinstance(stream.raw, _Limited):
+                return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+            return _spool(stream)
+
+    def matrix(self) -> np.ndarray:
+        """A .npy file of numbers as a read-only [rows, columns] view of `buffer`."""
+        try:
+            with self.open() as stream:
+                version = np.lib.format.read_magic(stream)[0]
+                read_header = getattr(np.lib.format, f"read_array_header_{min(version, 2)}_0")
+                shape, fortran, dtype = read_header(stream)
+            if dtype.kind not in "biuf" or len(shape) not in (1, 2):
+                raise ValueError(f"it holds {dtype} in the shape {shape}")
+            buffer = self.buffer()
+            header_end = bytes(buffer[:20_000]).index(b"\n", 12) + 1
+            values = np.frombuffer(buffer, dtype, math.prod(shape), header_end)
+        except ValueError as error:
+            raise InputError(f"{self.name} is not a .npy matrix of numbers: {error}") from None
+        return values.reshape((*shape, 1)[:2], order="F" if fortran else "C")
+
+
+def file_at(path: Path, name: str | None = None) -> File:
+    name = name or path.name
+    if path.is_file():
+        return File(name, partial(io.FileIO, path), path)
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    with _reporting_damage(name), path.open("rb") as pipe:  # It can be read only once.
+        return _held(name, _spool(pipe))
+
+
+def list_files(path: Path, stack: ExitStack) -> list[File]:
+    """The file itself, or what a folder or archive holds, but hidden files. `stack` closes them."""
+    if not path.is_dir():
+        return _unpack(file_at(path), stack)
+    files: list[File] = []
+    for count, member in enumerate(path.rglob("*")):
+        _check_limits(path.name, count=count)
+        name = member.relative_to(path).as_posix()
+        if not _hidden(name) and not member.is_dir():
+            file = file_at(member, name)
+            files += _unpack(file, stack) if member.suffix.lower() == ".zip" else [file]
+    return sorted(files, key=lambda file: file.name)
+
+
+def _unpack(file: File, stack: ExitStack) -> list[File]:
+    start = file.start()
+    with _reporting_damage(file.name):
+        if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            files = _zip_members(file, stack)
+        elif start[257:262] == b"ustar" and b"\0" in start:
+            files = _tar_members(file)
+        else:
+            return [file]
+    return sorted((file for file in files if not _hidden(file.name)), key=lambda file: file.name)
+
+
+def _zip_members(file: File, stack: ExitStack) -> list[File]:
+    archive = stack.enter_context(zipfile.ZipFile(file.path or pa.BufferReader(file.buffer())))
+    members = [member for member in archive.infolist() if not member.is_dir()]
+    # zipfile gives no more of a member than its declared size.
+    _check_limits(file.name, sum(member.file_size for member in members), len(members))
+    if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
+        raise InputError(f"{file.name} is a spreadsheet; save the sheet as CSV")
+    if any(member.flag_bits & 1 for member in members):
+        raise InputError(f"{file.name} is encrypted; unpack it first")
+    return [File(member.filename, partial(archive.open, member)) for member in members]
+
+
+def _tar_members(file: File) -> list[File]:
+    """Read in one pass, since a compressed tar cannot seek."""
+    files, total = [], 0
+    with file.open() as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
+        spool = _Spool()
+        for count, member in enumerate(archive):
+            total += member.size
+            _check_limits(file.name, total, count)
+            if member.isfile():
+                files.append((member.name.removeprefix("./"), total - member.size, total))
+                spool.take(archive.extractfile(member))
+            elif not member.isdir() and not _hidden(member.name):
+                raise InputError(f"{file.name}: {member.name} is a link or a device, not a file")
+        while stream.read(1 << 20):  # A checksum stands at the very end.
+            pass
+        whole = memoryview(spool.finish())
+    return [_held(name, whole[start:end]) for name, start, end in files]
+
+
+class _Spool:
+    """Collects bytes in memory, or past a size in an unnamed file in the cache."""
+
+    def __init__(self) -> None:
+        self._file: Any = io.BytesIO()
+
+    def take(self, stream: Any) -> None:
+        while block := stream.read(4 << 20):
+            if isinstance(self._file, io.BytesIO) and self._file.tell() > _IN_MEMORY_BYTES:
+                cache_folder().mkdir(parents=True, exist_ok=True)
+                held, self._file = self._file, tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
+                self._file.write(held.getbuffer())
+            self._file.write(block)
+
+    def finish(self) -> Any:
+        with self._file as file:
+            if isinstance(file, io.BytesIO):
+                return file.getvalue()
+            file.flush()
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _spool(stream: Any) -> Any:
+    spool = _Spool()
+    spool.take(stream)
+    return spool.finish()
+
+
+def _held(name: str, buffer: Any) -> File:
+    return File(name, lambda: _Limited(pa.BufferReader(buffer), name))
+
+
+class _Limited(io.RawIOBase):
+    """Stops a stream that unpacks to more than the limit."""
+
+    def __init__(self, stream: Any, name: str) -> None:
+        self._stream, self._name, self._size = stream, name, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._stream.readinto(buffer)
+        self._size += count
+        _check_limits(self._name, self._size)
+        return count
+
+
+def _check_limits(name: str, size: int = 0, count: int = 0) -> None:
+    try:
+        limit = float(os.environ.get(LIMIT_VARIABLE) or _DEFAULT_LIMIT_GB)
+    except ValueError:
+        raise InputError(f"{LIMIT_VARIABLE} must be a number") from None
+    if size > limit * 1e9:
+        raise InputError(
+            f"{name} unpacks to more than the limit of {limit:g} GB; "
+            f"unpack it yourself, or raise {LIMIT_VARIABLE}"
+        )
+    if count > MAX_FILES:
+        raise InputError(f"{name} holds more than the limit of {MAX_FILES:,} files")
+
+
+def _codec(start: bytes) -> Callable[[Any], Any] | None:
+    return next((codec for magic, codec in _CODECS.items() if start.startswith(magic)), None)
+
+
+def _hidden(name: str) -> bool:
+    parts = [part for part in PurePosixPath(name).parts if part != ".."]
+    return any(part.startswith((".", "__MACOSX")) for part in parts)
+
+
+@contextmanager
+def _reporting_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (*_DAMAGE, NotImplementedError) as error:
+        raise InputError(f"{name} cannot be read, or is damaged: {error}") from None

@@ -1,0 +1,90 @@
+"""What the usual names of columns mean, in any case and with any separators."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+_FILLERS = {
+    "id", "idx", "node", "nodeid", "name", "user", "userid", "account", "acct", "address", "addr",
+    "ip", "email", "number", "no", "subreddit", "vertex", "wallet", "station", "host", "key",
+}  # fmt: skip
+_PAIRS = (
+    "src:dst src:dest src:tgt src:trg source:target source:destination source:dest from:to "
+    "sender:receiver sender:recipient origin:destination origin:dest orig:dest caller:callee "
+    "payer:payee follower:followee follower:followed rater:ratee buyer:seller client:server"
+)
+PAIRS = [tuple(pair.split(":")) for pair in _PAIRS.split()]
+SOURCES = {source for source, _ in PAIRS}
+DESTINATIONS = {destination for _, destination in PAIRS}
+# These name two ends only together.
+LETTER_PAIRS = [("u", "i"), ("i", "j"), ("u", "v"), ("head", "tail"), ("start", "end")]
+USERS = {"user", "customer", "visitor", "reader", "viewer", "listener"}
+ITEMS = {
+    "item", "product", "movie", "page", "merchant", "article", "song", "track", "video", "ad",
+    "business", "poi", "sku", "book", "artist",
+}  # fmt: skip
+TIMES = {"time", "timestamp", "timestamps", "ts", "t", "datetime", "unixtime", "unixts"}
+_TIME_WORDS = TIMES | {"date", "when", "epoch", "created", "sent", "day", "year", "step"}
+LABELS = (
+    "label", "labels", "statelabel", "edgelabel", "class", "y", "linksentiment", "isfraud",
+    "fraud", "attack", "sign", "target",
+)  # fmt: skip
+_OUTCOME_WORDS = {"label", "class", "fraud", "anomaly", "outcome", "laundering", "spam", "truth"}
+WEIGHTS = {"weight", "weights", "w", "edgeweight"}
+_SPLITS = {"extroll", "introll", "split", "fold", "trainmask", "valmask", "testmask"}
+_KEY_WORDS = {"id", "idx", "index", "eid", "uuid", "guid", "row", "rowid", "unnamed", "hash"}
+
+
+@lru_cache(maxsize=4096)
+def words(name: str) -> tuple[str, ...]:
+    """`FromNodeId`, `from_node_id` and `FROM NODE ID` all give from, node, id."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Za-z])(?=\d)", " ", name)
+    return tuple(re.findall(r"[^\W_]+", spaced.lower()))
+
+
+def plain(name: str) -> str:
+    return "".join(words(name))
+
+
+def stem(name: str) -> str:
+    """The name without words that only say it is an id: `sender_account_id` gives `sender`."""
+    kept = [word for word in words(name) if word not in _FILLERS]
+    joined = "".join(kept or words(name)[:1])
+    short = re.sub(r"(user|node)?id$|node$", "", joined)
+    return short if short in SOURCES | DESTINATIONS | USERS | ITEMS else joined or ""
+
+
+def numbered_end(name: str) -> tuple[str, str] | None:
+    """`node1` and `user_b` give their common part, and `src` or `dst`."""
+    *common, last = words(name) or ("",)
+    end = {"1": "src", "a": "src", "2": "dst", "b": "dst"}.get(last)
+    named = all(word in _FILLERS | {"tx", "person", "player", "author", "n"} for word in common)
+    return ("".join(common), end) if end and named and not (last.isdigit() and not common) else None
+
+
+def hints_at_time(name: str) -> bool:
+    return bool(_TIME_WORDS & set(words(name))) or words(name)[-1:] == ("at",)
+
+
+def why_no_feature(name: str) -> str | None:
+    """What a column with this name is, if it should not become a feature unasked."""
+    parts = words(name)
+    if not parts or parts[-1] in _KEY_WORDS or parts[0] in ("unnamed", "index"):
+        return "an id or row index"
+    if plain(name) in _SPLITS:
+        return "a split"
+    if plain(name) in LABELS or _OUTCOME_WORDS & set(parts):
+        return "like a label"
+    if parts[-1] in TIMES - {"t", "time"} or plain(name) in TIMES | {"date"} or parts[-1] == "at":
+        return "another time"
+    return None
+
+
+def is_known(name: str) -> bool:
+    """Whether a cell with this text suggests that its row is a header."""
+    letters = {letter for pair in LETTER_PAIRS for letter in pair}
+    ends = SOURCES | DESTINATIONS | USERS | ITEMS | letters | {"id", "node"}
+    others = TIMES | WEIGHTS | {"date", *LABELS}
+    numbered = re.fullmatch(r"(node|txid|id)[12ab]", plain(name))
+    return stem(name) in ends or plain(name) in others or numbered is not None

@@ -1,0 +1,39 @@
+"""What a cell of text looks like. These only classify; `cells` and `times` convert."""
+
+from __future__ import annotations
+
+import re
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+# Loose on purpose: a column of these must parse as numbers, or the reader stops at the odd one.
+NUMBER = re.compile(
+    r"[(+\-−]?(?:(?:\d+|\d{1,3}(?:[.,'’ \u00a0\u202f]\d{3})+)(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?[)-]?",
+    re.IGNORECASE,
+)
+WITH_UNIT = re.compile(rf"-?[$€£¥] ?{NUMBER.pattern}|{NUMBER.pattern}(?: ?[%$€£¥]| [^\W\d]{{1,5}})")
+IP_ADDRESS = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}")
+VECTOR = re.compile(r"\[? ?[-+.\deE]+(?:, ?[-+.\deE]+)+ ?\]?")
+TIME_OF_DAY = re.compile(
+    r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m|z|[+-][\d:]+)?", re.IGNORECASE
+)
+DATE = re.compile(
+    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(?:\d\d)?|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d"
+    rf"|\d{{8}}(?=T\d{{4}})|(?:[a-z]{{3,9}},? )?(?:\d\d?\.?[-/ ]?{_MONTH}[-/ ,]*\d{{2,4}}"
+    rf"|{_MONTH} +\d\d?,? \d{{2,4}}))(?:(?:[-T_:]|,? +)?\d*:.*|T\d.*|[-T_:]\d.*|,? +\d.*)?",
+    re.IGNORECASE,
+)
+
+
+def looks_like(cell: str) -> str:
+    """One of number, date, clock, vector and text."""
+    if IP_ADDRESS.fullmatch(cell):
+        return "text"
+    for kind, pattern in (
+        ("number", NUMBER),
+        ("date", DATE),
+        ("clock", TIME_OF_DAY),
+        ("vector", VECTOR),
+    ):
+        if pattern.fullmatch(cell):
+            return kind
+    return "text"
