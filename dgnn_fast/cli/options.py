@@ -64,15 +64,21 @@ READING_OPTIONS: dict[str, tuple[type, str]] = {
     "dst": (str, "The column of destinations."),
     "time": (str, "The column of times."),
     "label": (str, "The column of labels."),
-    "features": (str, "The columns of edge features, as a,b."),
+    "weight": (str, "The column of weights."),
+    "features": (str, "The columns of edge features, as a,b; '' for none."),
+    "categories": (str, "Feature columns that are categories, whatever they look like."),
     "label_threshold": (float, "A label above this is class 1."),
     "time_format": (str, "How dates are written, as %d/%m/%Y %H:%M."),
     "time_unit": (str, "The unit of numeric times: s, ms, us or ns."),
     "timezone": (str, "The zone of dates that name none, as Europe/Paris."),
     "bipartite": (bool, "Sources and destinations have separate ids."),
+    "no_bipartite": (bool, "They share ids, whatever the header or comments suggest."),
     "undirected": (bool, "An event has no direction."),
+    "no_undirected": (bool, "It has one, whatever the comments say."),
     "node_labels": (str, "A file with a fixed label for each node."),
     "node_features": (str, "A file with features for each node."),
+    "decimal": (str, "The decimal mark, where 1,234 is in doubt: . or ,"),
+    "encoding": (str, "The encoding of text that is not UTF-8, as cp1252."),
 }
 
 # The command takes `reading: dict[str, Any]`, the keywords for `read_events`.
