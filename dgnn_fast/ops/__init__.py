@@ -4,6 +4,8 @@ from ._library import build_info as build_info
 from ._library import check_indices as check_indices
 from .attention import mailbox_attention as mailbox_attention
 from .dense import linear as linear
+from .gru import gru_gates as gru_gates
+from .gru import wide_cosine as wide_cosine
 from .mailbox import mailbox_push as mailbox_push
 from .mailbox import mailbox_read as mailbox_read
 from .mailbox import propagate as propagate

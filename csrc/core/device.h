@@ -1,0 +1,33 @@
+// Each file of csrc/ops is compiled twice: by the C++ compiler for the CPU, and by nvcc for CUDA.
+#pragma once
+
+#ifdef DGNN_CUDA
+#include "cuda/launch.h"
+#else
+#include "cpu/launch.h"
+#endif
+
+namespace dgnn {
+
+// The two ends of each event: item 2e is the source of event e, and item 2e + 1 its destination.
+struct Ends {
+  const int64_t* src;
+  const int64_t* dst;
+
+  INLINE int64_t own(int64_t item) const { return (item & 1 ? dst : src)[item / 2]; }
+  INLINE int64_t other(int64_t item) const { return own(item ^ 1); }
+};
+
+// Checks both ends of each event, and groups them by node.
+inline Groups group_ends(const Launch& run, const Tensor& src, const Tensor& dst, int64_t nodes) {
+  run.check_range(src, nodes, "src");
+  run.check_range(dst, nodes, "dst");
+  const int64_t items = 2 * src.numel();
+  const Buffer<int64_t> buffer = run.buffer<int64_t>(items);
+  int64_t* const keys = buffer.data;
+  const Ends ends{data<int64_t>(src), data<int64_t>(dst)};
+  run.items(items, [=] KERNEL(int64_t item) { keys[item] = ends.own(item); });
+  return run.group_by(keys, items, nodes);
+}
+
+}  // namespace dgnn

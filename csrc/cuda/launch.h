@@ -1,0 +1,101 @@
+// Runs the kernels of csrc/ops on the current CUDA stream: a thread for an item, and a warp for a
+// row or a group. Nothing here waits for the device. csrc/cpu/launch.h documents the interface.
+#pragma once
+
+#include "cuda/runtime.h"
+
+#include "core/groups.h"
+#include "cuda/lanes.h"
+
+#define KERNEL __device__
+
+#define DGNN_OP(name, signature) DGNN_IMPL(name, DGNN_DISPATCH_KEY)
+#define DGNN_IMPL(name, key) \
+  STABLE_TORCH_LIBRARY_IMPL(dgnn_fast, key, m) { m.impl(#name, TORCH_BOX(&name)); }
+
+namespace dgnn {
+inline namespace gpu {
+
+constexpr int kBlock = 4 * kWarp;
+
+__device__ inline int64_t thread_number() {
+  return static_cast<int64_t>(blockIdx.x) * kBlock + threadIdx.x;
+}
+
+template <typename Kernel>
+__global__ void __launch_bounds__(kBlock)
+    run_items(int64_t count, const int* failed, Kernel kernel) {
+  const int64_t item = thread_number();
+  if (item < count && !(failed && *failed)) kernel(item);
+}
+
+template <typename Kernel>
+__global__ void __launch_bounds__(kBlock)
+    run_rows(int64_t count, const int* failed, Kernel kernel) {
+  const int64_t row = thread_number() / kWarp;
+  if (row < count && !(failed && *failed)) kernel(row, Lanes(threadIdx.x % kWarp));
+}
+
+template <typename Kernel>
+__global__ void __launch_bounds__(kBlock)
+    run_groups(GroupTable table, const int* failed, Kernel kernel) {
+  const int64_t index = thread_number() / kWarp;
+  if (!(failed && *failed) && index < *table.count) {
+    kernel(table[index], Lanes(threadIdx.x % kWarp));
+  }
+}
+
+class Launch : public Call {
+ public:
+  Launch(const char* op, const Tensor& first)
+      : Call(op, first), guard_(device_index()), stream_(current_stream(device_index())) {}
+
+  static constexpr bool kCountsOnHost = false;
+
+  // A bad index makes the later kernels of this call do nothing, and `check_indices` raise.
+  void check_range(const int64_t* indices, int64_t count, int64_t bound, const char* name,
+                   int64_t lowest = 0) const;
+
+  void check_range(const Tensor& indices, int64_t bound, const char* name) const {
+    check_range(data<int64_t>(indices), indices.numel(), bound, name);
+  }
+
+  Groups group_by(const int64_t* keys, int64_t items, int64_t bound) const;
+
+  void zero(const Tensor& tensor) const {
+    if (tensor.numel() == 0) return;
+    zero_bytes(stream_, tensor.data_ptr(), tensor.numel() * tensor.element_size());
+  }
+
+  template <typename Kernel>
+  void items(int64_t count, const Kernel& kernel) const {
+    start(run_items<Kernel>, count, count, failed(), kernel);
+  }
+
+  template <typename T, typename Kernel>
+  void rows(int64_t count, int64_t, const Kernel& kernel) const {
+    start(run_rows<Kernel>, count * kWarp, count, failed(), kernel);
+  }
+
+  template <typename T, typename Kernel>
+  void groups(const Groups& groups, int64_t, const Kernel& kernel) const {
+    start(run_groups<Kernel>, groups.capacity * kWarp, groups.table, failed(), kernel);
+  }
+
+ private:
+  const int* failed() const { return failed_ ? failed_->data : nullptr; }
+
+  template <typename... Arguments>
+  void start(void (*kernel)(Arguments...), int64_t threads, Arguments... arguments) const {
+    const int64_t blocks = round_up(threads, kBlock) / kBlock;
+    require(blocks <= INT32_MAX, "too many rows for one call");
+    if (blocks > 0) launch_kernel(kernel, blocks, kBlock, stream_, arguments...);
+  }
+
+  DeviceGuard guard_;
+  Stream stream_;
+  mutable std::optional<Buffer<int>> failed_;
+};
+
+}  // namespace gpu
+}  // namespace dgnn

@@ -1,0 +1,39 @@
+#include "core/device.h"
+
+namespace dgnn {
+namespace {
+
+// The result is padded with ids[0]: up to a multiple of `multiple` where the host knows the count,
+// and otherwise, or when `multiple` is 0, to the length of `ids`.
+std::tuple<Tensor, Tensor> distinct(Tensor ids, int64_t bound, int64_t multiple) {
+  const Launch run("distinct", ids);
+  ids = run.indices(ids, "ids", {kAny});
+  run.require(bound >= 0 && multiple >= 0, "bound and multiple must not be negative");
+  run.check_range(ids, bound, "ids");
+
+  const int64_t items = ids.size(0);
+  const int64_t* const given = data<int64_t>(ids);
+  const Groups groups = run.group_by(given, items, bound);
+  const bool trim = Launch::kCountsOnHost && multiple > 0;
+  const int64_t length = trim ? round_up(groups.capacity, multiple) : items;
+  Tensor found = run.empty({length}, ScalarType::Long), rows = run.empty({items}, ScalarType::Long);
+  if (!Launch::kCountsOnHost) {  // A skipped call must not hand garbage on as indices.
+    run.zero(found);
+    run.zero(rows);
+  }
+
+  int64_t *const keys = data<int64_t>(found), *const row_of = data<int64_t>(rows);
+  const GroupTable table = groups.table;
+  run.items(length, [=]
+            KERNEL(int64_t row) { keys[row] = row < *table.count ? table.keys[row] : given[0]; });
+  run.groups<int64_t>(groups, 1, [=] KERNEL(Group group, Lanes lanes) {
+    lanes.few(group.size, [&](int64_t member) { row_of[group.members[member]] = group.index; });
+  });
+  return {found, rows};
+}
+
+}  // namespace
+
+DGNN_OP(distinct, "(Tensor ids, SymInt bound, int multiple) -> (Tensor, Tensor)")
+
+}  // namespace dgnn

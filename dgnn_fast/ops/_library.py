@@ -1,0 +1,147 @@
+"""Loads the compiled ops, and attaches their shapes, gradients and version counting."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+try:
+    from dgnn_fast import _build
+except ImportError as error:
+    raise ImportError(
+        "dgnn_fast's kernels are not built for this Python: run `pip install .` in its checkout"
+    ) from error
+
+_FOLDER = Path(_build.__file__).parent
+BACKENDS = ("cpu", "cuda") if _build.cuda_compiler else ("cpu",)
+for _backend in BACKENDS:
+    torch.ops.load_library(str(_FOLDER / f"_ops_{_backend}.so"))
+
+native: Any = torch.ops.dgnn_fast
+_registry = torch.library.Library("dgnn_fast", "IMPL")
+_is_compiling = torch.compiler.is_compiling
+# Skips the Python kernels registered below, which would double the cost of a small call.
+_directly = torch._C._AutoDispatchBelowADInplaceOrView
+
+NO_CUDA_KERNELS = (
+    "dgnn_fast was built without its CUDA kernels. With a CUDA build of torch installed, run "
+    "`DGNN_FAST_CUDA=1 pip install --force-reinstall --no-deps .` in its checkout; for CUDA 12, "
+    "first put the CUDA toolkit's nvcc on the PATH"
+)
+
+
+def _refuse_cuda(*_: object) -> NoReturn:
+    raise RuntimeError(NO_CUDA_KERNELS)
+
+
+def pure(name: str, shapes: Callable[..., Any]) -> Callable[..., Any]:
+    """Declare an op with no gradient. `shapes` makes empty results, for torch.compile."""
+    op = getattr(native, name).default
+    torch.library.register_fake(op, shapes)
+    if "cuda" not in BACKENDS:
+        _registry.impl(name, _refuse_cuda, "CUDA")
+    return op
+
+
+def mutating(name: str) -> Callable[..., None]:
+    """Declare an op that changes state in place, so that a backward pass that needs it raises."""
+    op = pure(name, lambda *_: None)
+    written = sum(argument.alias_info is not None for argument in op._schema.arguments)  # type: ignore[attr-defined]
+
+    def run(*arguments: Any) -> None:
+        with _directly():
+            op(*arguments)
+        torch.autograd.graph.increment_version(arguments[:written])
+
+    def call(*arguments: Any) -> None:
+        if _is_compiling():
+            op(*(value.detach() if _has_gradient(value) else value for value in arguments))
+        else:
+            run(*arguments)
+
+    _registry.impl(name, run, "ADInplaceOrView")
+    _registry.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    return call
+
+
+def _has_gradient(value: object) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad
+
+
+def differentiable(
+    name: str, shapes: Callable[..., Any], keep: Callable[..., None], backward: Callable[..., Any]
+) -> Callable[..., Any]:
+    """Declare an op with a gradient. `keep(ctx, inputs, output)` saves what `backward` needs."""
+    op = pure(name, shapes)
+    torch.library.register_autograd(f"dgnn_fast::{name}", backward, setup_context=keep)
+
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        with _directly():
+            output = op(*arguments)
+        keep(ctx, arguments, output)
+        return output
+
+    apply = autograd_function(name, forward, backward)
+
+    def call(*arguments: Any) -> Any:
+        if _is_compiling():
+            return op(*arguments)
+        if torch.is_grad_enabled():
+            return apply(*arguments)
+        with _directly():
+            return op(*arguments)
+
+    return call
+
+
+def autograd_function(
+    name: str, forward: Callable[..., Any], backward: Callable[..., Any]
+) -> Callable[..., Any]:
+    """The `apply` of a torch.autograd.Function whose second derivative raises."""
+    guarded = torch.autograd.function.once_differentiable(backward)
+
+    def first_order(ctx: Any, *grads: Any) -> Any:
+        return (guarded if torch.is_grad_enabled() else backward)(ctx, *grads)
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(first_order)}
+    function: Any = type(name, (torch.autograd.Function,), methods)
+    return function.apply
+
+
+def autocast_to(state: Tensor, values: Tensor) -> Tensor:
+    """Under autocast, values take the dtype of the state that they meet."""
+    if values.dtype != state.dtype and torch.is_autocast_enabled(values.device.type):
+        return values.to(state.dtype)
+    return values
+
+
+def sum_dtype(values: Tensor) -> torch.dtype:
+    """The dtype in which the kernels sum these values."""
+    return torch.promote_types(values.dtype, torch.float32)
+
+
+_check_indices = pure("check_indices", lambda _: None)
+
+
+def check_indices(device: torch.device | str) -> None:
+    """Wait for a device, and raise IndexError if an op on it has met a bad index.
+
+    A CPU op raises at once. A CUDA op skips its writes and leaves the error for this call.
+    """
+    if torch.device(device).type == "cuda":
+        torch.cuda.synchronize(device)
+    _check_indices(torch.empty(0, device=device))
+
+
+def build_info() -> dict[str, Any]:
+    """The compiled back ends, the CPU's vector level, and what built them."""
+    return {
+        "backends": list(BACKENDS),
+        "vector_level": _build.vector_level,
+        "compiler": _build.compiler,
+        "torch_headers": _build.torch_headers,
+        "cuda_compiler": _build.cuda_compiler or None,
+        "cuda_architectures": _build.cuda_architectures.split(),
+    }
