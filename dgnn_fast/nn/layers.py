@@ -1,0 +1,92 @@
+"""Stateless layers on the fast ops."""
+
+import torch
+from torch import Tensor
+
+from dgnn_fast import ops
+
+from .mailbox import Mailbox
+
+
+def _uniform(*shape: int, fan_in: int) -> torch.nn.Parameter:
+    return torch.nn.Parameter(torch.empty(shape).uniform_(-1, 1) * fan_in**-0.5)
+
+
+class Linear(torch.nn.Linear):
+    """torch's layer through `ops.linear`, with a fused ReLU if asked."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool = True, relu: bool = False) -> None:
+        super().__init__(inputs, outputs, bias)
+        self.relu = relu
+
+    def forward(self, input: Tensor, constant: Tensor | None = None) -> Tensor:
+        """Apply the layer to `[input | constant]`; `constant` gets no gradient."""
+        return ops.linear(input, self.weight, self.bias, self.relu, constant)
+
+
+class MLP(torch.nn.Module):
+    """Two dense layers with a ReLU between them."""
+
+    def __init__(self, inputs: int, dim: int) -> None:
+        super().__init__()
+        self.first, self.second = Linear(inputs, dim, relu=True), Linear(dim, dim)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.second(self.first(x))
+
+
+class MailAttention(torch.nn.Module):
+    """Multi-head attention of one query a node over its mailbox.
+
+    With one query, W_K can act on the query and W_V after the weighted sum, so no mail is ever
+    projected; W_Q W_K and W_V W_O are each multiplied out first.
+    """
+
+    def __init__(
+        self, dim: int, heads: int = 2, dropout: float = 0.0, positions: bool = True
+    ) -> None:
+        super().__init__()
+        self.dim, self.heads, self.dropout, self.positions = dim, heads, dropout, positions
+        self.head_dim = -(-dim // heads)
+        self.query = _uniform(heads, self.head_dim, dim, fan_in=dim)
+        self.key = _uniform(heads, dim, self.head_dim, fan_in=dim)
+        self.value = _uniform(heads, dim, self.head_dim, fan_in=dim)
+        self.output = _uniform(heads, self.head_dim, dim, fan_in=dim)
+        self.bias = torch.nn.Parameter(torch.zeros(dim))
+
+    def fold(self) -> tuple[Tensor, Tensor]:
+        """The two products, which a caller with fixed weights may keep and pass to `forward`."""
+        before, after = torch.bmm(self.key, self.query), torch.bmm(self.value, self.output)
+        return before.view(-1, self.dim), after.view(-1, self.dim).t()
+
+    def forward(
+        self,
+        query: Tensor,
+        mailbox: Mailbox,
+        nodes: Tensor,
+        folded: tuple[Tensor, Tensor] | None = None,
+    ) -> Tensor:
+        """[n, dim] for `query` [n, dim], a row for each of `nodes`."""
+        before, after = folded or self.fold()
+        per_head = ops.linear(query, before).view(-1, self.heads, self.dim)
+        dropout = self.dropout if self.training else 0.0
+        mixed = mailbox.attend(nodes, per_head, self.positions, self.head_dim**-0.5, dropout)
+        return ops.linear(mixed.flatten(1), after, self.bias)
+
+
+class PairScorer(torch.nn.Module):
+    """A 2-layer MLP on `[z_src | z_dst]`, whose first layer runs once a node and not once a pair."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.sides = Linear(dim, 2 * dim)
+        self.weight = _uniform(dim, fan_in=dim)
+        self.bias = torch.nn.Parameter(torch.zeros(()))
+
+    def forward(self, embeddings: Tensor, src_rows: Tensor, dst_rows: Tensor) -> Tensor:
+        """Logits [n, candidates] for rows [n] and [n, candidates] of `embeddings`."""
+        return self.logits(self.sides(embeddings), src_rows, dst_rows)
+
+    def logits(self, sides: Tensor, src_rows: Tensor, dst_rows: Tensor) -> Tensor:
+        """The same from `self.sides(embeddings)`, for a caller that keeps those."""
+        return ops.pair_logits(sides, src_rows, dst_rows, self.weight, self.bias)

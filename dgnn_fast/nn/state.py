@@ -1,0 +1,89 @@
+"""What every module with temporal state shares."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from dgnn_fast import ops
+
+
+class Exact(torch.nn.Module):
+    """A module whose `exact` buffers follow its device but never its dtype, as times must."""
+
+    exact: tuple[str, ...] = ()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        kept = {name: getattr(self, name) for name in self.exact}
+        super()._apply(fn, recurse)
+        for name, before in kept.items():
+            after = getattr(self, name)
+            if after.dtype != before.dtype:
+                setattr(self, name, before.to(after.device))
+        return self
+
+
+class NodeState(Exact):
+    """A module with buffers that hold a row for each node."""
+
+    def __init__(self, num_nodes: int, time_dtype: torch.dtype = torch.float64) -> None:
+        super().__init__()
+        if time_dtype not in (torch.float64, torch.int64):
+            raise ValueError(f"time_dtype must be float64 or int64, not {time_dtype}")
+        self.num_nodes = num_nodes
+        self.time_dtype = time_dtype
+        self._blanks: dict[str, float] = {}
+
+    def add_rows(
+        self, name: str, *shape: int, dtype: torch.dtype | None = None, blank: float = 0
+    ) -> None:
+        """Register a buffer [nodes, *shape] whose rows start as `blank`."""
+        self._blanks[name] = blank
+        dtype = dtype or torch.get_default_dtype()
+        self.register_buffer(name, torch.full((self.num_nodes, *shape), blank, dtype=dtype))
+
+    def rows(self) -> Iterator[Tensor]:
+        """The buffers with a row for each node."""
+        return (getattr(self, name) for name in self._blanks)
+
+    def times(self, t: Tensor) -> Tensor:
+        """Integer times as this module keeps them. The ops refuse every lossy dtype."""
+        return t if t.is_floating_point() else t.to(self.time_dtype)
+
+    def reset(self) -> None:
+        """Forget every event."""
+        for name, blank in self._blanks.items():
+            getattr(self, name).fill_(blank)
+
+    def forget(self, nodes: Tensor) -> None:
+        """Return these nodes' rows to their starting values."""
+        nodes = ops.distinct(nodes, self.num_nodes)[0]  # torch would wrap a negative index
+        for name, blank in self._blanks.items():
+            getattr(self, name).index_fill_(0, nodes, blank)
+
+    def grow(self, num_nodes: int) -> None:
+        """Make room for `num_nodes` nodes. This copies the state, so grow in large steps."""
+        if num_nodes > self.num_nodes:
+            self._resize(num_nodes)
+
+    @torch.inference_mode(False)
+    def _resize(self, num_nodes: int) -> None:
+        for name, blank in self._blanks.items():
+            old = getattr(self, name)
+            new = old.new_full((num_nodes, *old.shape[1:]), blank)
+            new[: len(old)] = old[:num_nodes]
+            setattr(self, name, new)
+        self.num_nodes = num_nodes
+
+    def _save_to_state_dict(self, *arguments: Any) -> None:
+        ops.check_indices(next(self.rows()).device)
+        super()._save_to_state_dict(*arguments)
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        name = next(iter(self._blanks))
+        saved = state.get(prefix + name)
+        fits = saved is not None and saved.shape[1:] == getattr(self, name).shape[1:]
+        if saved is not None and fits and len(saved) != self.num_nodes:
+            self._resize(len(saved))
+        super()._load_from_state_dict(state, prefix, *rest)
