@@ -1,6 +1,9 @@
 """Modules that own temporal state, and the layers that read it."""
 
 from .encodings import TimeEncoder as TimeEncoder
+from .evolving_gcn import EvolvingGCN as EvolvingGCN
+from .graph_window import Graph as Graph
+from .graph_window import GraphWindow as GraphWindow
 from .layers import MLP as MLP
 from .layers import Linear as Linear
 from .layers import MailAttention as MailAttention

@@ -1,0 +1,119 @@
+"""DEDGCN: embeddings of snapshots without labels, from evolving weights and evolving nodes."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize, softplus
+
+from dgnn_fast.nn.evolving_gcn import EvolvingGCN, Weights
+from dgnn_fast.nn.graph_window import GraphWindow
+from dgnn_fast.nn.layers import Linear
+from dgnn_fast.ops import linear, lstm_gates
+
+PREDICTORS = ("lstm", "gru", None)
+WEIGHT_PENALTY = 0.01
+TEMPERATURE = 0.2
+
+
+class NodeEvolution(nn.Module):
+    """Predicts each node's next embedding from its earlier ones."""
+
+    def __init__(self, width: int, cell: str, residual: bool) -> None:
+        super().__init__()
+        self.residual = residual
+        self.cell = Linear(2 * width, 4 * width) if cell == "lstm" else nn.GRUCell(width, width)
+
+    def forward(self, earlier: list[Tensor]) -> Tensor:
+        hidden = memory = torch.zeros_like(earlier[0])
+        for z in earlier:
+            if isinstance(self.cell, nn.GRUCell):
+                hidden = self.cell(z, hidden)
+            else:
+                hidden, memory = lstm_gates(self.cell(torch.cat([z, hidden], dim=1)), memory)
+        if self.residual:
+            hidden = hidden.add(sum(earlier[1:], earlier[0]), alpha=1 / len(earlier))
+        return normalize(hidden)
+
+
+class DEDGCN(nn.Module):
+    """The model, and with `evolve` or `predictor` off, the paper's unit baselines.
+
+    Args:
+        in_dim: Features of a node.
+        width: Size of an embedding.
+        window: How many earlier snapshots predict the next.
+        literal: The published form. Otherwise both evolutions are residual, and the last layer
+            is linear.
+        evolve: Whether the GCN's weights evolve.
+        predictor: The cell that evolves nodes: `"lstm"`, `"gru"` or `None`.
+    """
+
+    def __init__(
+        self,
+        in_dim: int,
+        width: int = 100,
+        window: int = 5,
+        literal: bool = False,
+        evolve: bool = True,
+        predictor: str | None = "lstm",
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        if predictor not in PREDICTORS:
+            raise ValueError(f"predictor must be one of {PREDICTORS}, not {predictor!r}")
+        self.window = window
+        evolution = ("literal" if literal else "residual") if evolve else None
+        self.gcn = EvolvingGCN(in_dim, width, evolution, rectify_output=literal, dropout=dropout)
+        self.predictor = NodeEvolution(width, predictor, not literal) if predictor else None
+
+    @property
+    def span(self) -> int:
+        """How many snapshots the loss reads, the newest included."""
+        return 2 if self.predictor is None else self.window + 1
+
+    def weights(self) -> Weights:
+        """The GCN's weights through a window; compute them once for several windows."""
+        return self.gcn.weights(self.window + 1)
+
+    def embed(self, window: GraphWindow, weights: Weights | None = None) -> list[Tensor]:
+        """Unit vectors for `window.nodes` in each snapshot."""
+        return [normalize(z) for z in self.gcn(window, weights or self.weights())]
+
+    def forward(self, window: GraphWindow, weights: Weights | None = None) -> tuple[Tensor, Tensor]:
+        """The last snapshot's embeddings, and their prediction from the snapshots before."""
+        *earlier, z = self.embed(window, weights)
+        return z, earlier[-1] if self.predictor is None else self.predictor(earlier)
+
+    def loss(
+        self,
+        window: GraphWindow,
+        edges: Tensor | None = None,
+        negatives: Tensor | None = None,
+        weights: Weights | None = None,
+        count: int | None = None,
+    ) -> Tensor:
+        """Stability + prediction + weight penalty, over the first `count` of `window.nodes`.
+
+        That loss alone makes all embeddings equal. With `edges` `[2, e]` and `negatives` `[k]`,
+        both places in `window.nodes`, it adds InfoNCE, which keeps them apart.
+        """
+        weights = weights or self.weights()
+        *earlier, z = self.embed(window, weights)
+        targets, terms = earlier[-1], 1
+        if self.predictor is not None:
+            targets, terms = targets + self.predictor(earlier), 2
+        loss = terms - (z * targets).sum(dim=1)[:count].mean()
+        loss = loss + WEIGHT_PENALTY * torch.cat(weights[-1]).square().mean()
+        if edges is not None and negatives is not None and edges.numel():
+            loss = loss + info_nce(z, edges, negatives)
+        return loss
+
+
+def info_nce(z: Tensor, edges: Tensor, negatives: Tensor) -> Tensor:
+    """The cross-entropy of telling `edges[1]` from the shared negatives, as seen by `edges[0]`."""
+    anchors = z.index_select(0, edges[0]) / TEMPERATURE
+    positive = (anchors * z.index_select(0, edges[1])).sum(dim=1)
+    # Cosines are bounded, so the exponentials need no shift.
+    negative = linear(anchors, z.index_select(0, negatives)).exp().sum(dim=1).log()
+    return softplus(negative - positive).mean()

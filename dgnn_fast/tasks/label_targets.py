@@ -1,0 +1,36 @@
+"""Which labels a task learns, for streams and snapshots alike."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dgnn_fast.data import Events
+from dgnn_fast.errors import InputError
+from dgnn_fast.tasks.settings import Settings
+
+
+def label_kind(events: Events, settings: Settings) -> str:
+    return "fixed" if settings.task == "node" and events.node_labels is not None else settings.task
+
+
+def labels_of(events: Events, settings: Settings) -> tuple[np.ndarray, int]:
+    if settings.task == "node" and events.node_labels is not None:
+        return events.node_labels, len(events.node_classes)
+    if events.labels is None:
+        other = ", or give --node-labels FILE" if settings.task == "node" else ""
+        raise InputError(f"--task {settings.task} needs labels: name a column with --label{other}")
+    return events.labels, len(events.classes)
+
+
+def thin_common_classes(
+    rows: np.ndarray, labels: np.ndarray, room: int, rng: np.random.Generator
+) -> np.ndarray:
+    """At most `room` of the rows, in order, taken from the classes in turn."""
+    if len(rows) <= room:
+        return rows
+    counts, kept = np.bincount(labels), []
+    for done, label in enumerate(np.argsort(counts)):
+        share = min(counts[label], room // (len(counts) - done))
+        kept.append(rng.choice(rows[labels == label], share, replace=False))
+        room -= share
+    return np.sort(np.concatenate(kept))

@@ -1,0 +1,1 @@
+"""DEDGCN's tasks: embeddings, links, labels, clusters and anomalies on snapshots."""

@@ -1,0 +1,128 @@
+"""Fitting a link head: a softmax over each snapshot's pairs, on importance-weighted negatives."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dgnn_fast.data.snapshots import Snapshot
+from dgnn_fast.tasks.hooks import Hooks
+from dgnn_fast.tasks.optimizer import FlatAdam
+from dgnn_fast.tasks.settings import Settings
+from dgnn_fast.tasks.snapshots.history import History
+from dgnn_fast.tasks.snapshots.link_head import CountsHead, HadamardHead, LinkHead, Pairs
+from dgnn_fast.tasks.snapshots.link_ranking import Sample, Universe
+
+TRAIN_SNAPSHOTS = 64
+VALIDATION_SNAPSHOTS = 12
+SAMPLE_SIZE = 2048
+EPOCHS = 8
+STEPS_PER_EPOCH = 64
+LEARNING_RATE = 1e-2
+WEIGHT_DECAY = 1e-2
+NEWTON_STEPS = 25
+RIDGE = 1e-4
+
+
+@dataclass(frozen=True)
+class Example:
+    """A sample of one snapshot's pairs, with what was known of them before it."""
+
+    pairs: Pairs
+    positives: int  # They come first.
+    log_weight: Tensor
+
+    def loss(self, head: LinkHead) -> Tensor:
+        logits = head(self.pairs)
+        return (logits + self.log_weight).logsumexp(dim=0) - logits[: self.positives].mean()
+
+
+class LinkExamples:
+    """Gathers examples from the last training snapshots and from those of validation."""
+
+    def __init__(
+        self,
+        snapshots: list[Snapshot],
+        train_end: int,
+        first_validation: int,
+        universe: Universe,
+        settings: Settings,
+    ) -> None:
+        self.snapshots, self.settings = snapshots, settings
+        self.train = range(1, train_end)[-TRAIN_SNAPSHOTS:]
+        self.validation = range(first_validation, len(snapshots))[-VALIDATION_SNAPSHOTS:]
+        # Nodes are numbered as they appear, so this leaves out those that only the test has.
+        self.universe = replace(universe, count=max(int(s.nodes[-1]) for s in snapshots) + 1)
+        self.examples: dict[int, Example] = {}
+
+    def collect(self, index: int, history: History) -> None:
+        """`history` must hold just the snapshots before `index`."""
+        if index in self.train or index in self.validation:
+            rng = np.random.default_rng([self.settings.seed, index])
+            sample = Sample.draw(history, self.snapshots[index], self.universe, SAMPLE_SIZE, rng)
+            if sample.positives:
+                log_weight = torch.from_numpy(sample.weight).log().float()
+                pairs = Pairs.of(history, sample.keys)
+                self.examples[index] = Example(pairs, sample.positives, log_weight)
+
+    def fit(self, width: int, hooks: Hooks) -> tuple[LinkHead, list[dict[str, float]]]:
+        train, validation = (
+            [self.examples[index] for index in part if index in self.examples]
+            for part in (self.train, self.validation)
+        )
+        return _fit(train or validation, validation or train, width, self.settings, hooks)
+
+
+def _fit(
+    train: list[Example], validation: list[Example], width: int, settings: Settings, hooks: Hooks
+) -> tuple[LinkHead, list[dict[str, float]]]:
+    """Keeps the epoch of lowest validation loss, and returns it with its curve."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(settings.seed)
+        head = HadamardHead(width) if settings.preset == "paper" else CountsHead(width)
+    curve: list[dict[str, float]] = []
+    if not train:
+        return head, curve
+    optimizer = FlatAdam(list(head.parameters()), LEARNING_RATE, WEIGHT_DECAY)
+    rng, epochs = np.random.default_rng(settings.seed), min(settings.epochs or EPOCHS, EPOCHS)
+    for epoch in range(epochs):
+        total = 0.0
+        for step, index in enumerate(np.resize(rng.permutation(len(train)), STEPS_PER_EPOCH)):
+            done = (epoch + step / STEPS_PER_EPOCH) / epochs
+            optimizer.learning_rate = LEARNING_RATE * min(1, 1.5 * (1 - done))
+            loss = train[index].loss(head)
+            optimizer.step(loss, shared=False)
+            total += loss.item()
+        with torch.no_grad():
+            figure = float(np.mean([example.loss(head).item() for example in validation]))
+        if not curve or figure < min(point["validation"] for point in curve):
+            best = copy.deepcopy(head.state_dict())
+        curve.append({"epoch": epoch + 1, "loss": total / STEPS_PER_EPOCH, "validation": figure})
+        hooks.progress("links", epoch + 1, epochs)
+    head.load_state_dict(best)
+    _calibrate(head, validation)
+    return head, curve
+
+
+def _calibrate(head: LinkHead, examples: list[Example]) -> None:
+    """A softmax fixes no level, so fit the slope and the offset that make probabilities."""
+    with torch.no_grad():
+        logits = torch.cat([head(example.pairs) for example in examples]).double()
+    weight = torch.cat([example.log_weight for example in examples]).double().exp()
+    truth = torch.cat([torch.arange(len(e.log_weight)) < e.positives for e in examples]).double()
+    weight /= weight @ truth
+    inputs = torch.stack([logits, torch.ones_like(logits)], dim=1)
+    fitted = start = torch.stack([inputs[0, 1], -(logits + weight.log()).logsumexp(dim=0)])
+    for _ in range(NEWTON_STEPS):
+        chance = torch.sigmoid(inputs @ fitted)
+        gradient = (weight * (chance - truth)) @ inputs + RIDGE * (fitted - start)
+        curvature = (inputs.T * (weight * chance * (1 - chance))) @ inputs + RIDGE * torch.eye(2)
+        change = torch.linalg.solve(curvature, gradient)
+        # No logit moves by much in a step, and a positive slope keeps the order of the scores.
+        fitted = fitted - change / (inputs @ change).abs().max().div(2).clamp(min=1)
+        fitted[0].clamp_(min=0.01)
+    head.calibration.copy_(fitted)

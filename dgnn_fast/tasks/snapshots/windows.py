@@ -1,0 +1,80 @@
+"""The windows that DEDGCN trains on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dgnn_fast.data.snapshots import Snapshot
+from dgnn_fast.nn.evolving_gcn import Weights
+from dgnn_fast.nn.graph_window import Graph, GraphWindow
+from dgnn_fast.ops.dense import ROW_MULTIPLE
+from dgnn_fast.tasks.snapshots.encoder import Encoder
+
+MAX_NODES = 4096
+MAX_EDGES = 1024
+NEGATIVES = 128
+CACHE_BYTES = 512 << 20
+
+
+class Windows:
+    """The loss at each snapshot, over the nodes active in it or in the one before.
+
+    Past `MAX_NODES` of them the loss is taken on a sample, so a step's cost has a bound. Graphs
+    and windows are kept for later epochs, within `CACHE_BYTES`.
+    """
+
+    def __init__(self, encoder: Encoder, snapshots: list[Snapshot]) -> None:
+        self.encoder, self.snapshots = encoder, snapshots
+        self._graphs: dict[int, Graph] = {}
+        self._windows: dict[int, tuple[GraphWindow, np.ndarray]] = {}
+        self._free = CACHE_BYTES
+
+    def loss(self, index: int, weights: Weights, rng: np.random.Generator) -> Tensor:
+        snapshot = self.snapshots[index]
+        edges = sample_edges(snapshot, rng)
+        window, nodes = self._windows.get(index) or self._window(index, edges, rng)
+        if self.encoder.inputs.literal:
+            return self.encoder.model.loss(window, weights=weights, count=len(nodes))
+        places = np.searchsorted(nodes, edges), rng.integers(len(nodes), size=NEGATIVES)
+        pairs, negatives = (torch.as_tensor(p, device=self.encoder.device) for p in places)
+        return self.encoder.model.loss(window, pairs, negatives, weights, len(nodes))
+
+    def _window(
+        self, index: int, edges: np.ndarray, rng: np.random.Generator
+    ) -> tuple[GraphWindow, np.ndarray]:
+        nodes = np.union1d(self.snapshots[index].nodes, self.snapshots[max(index - 1, 0)].nodes)
+        sampled = len(nodes) > MAX_NODES
+        if sampled:
+            nodes = np.union1d(edges, rng.choice(nodes, MAX_NODES - edges.size, replace=False))
+        first = max(index + 1 - self.encoder.model.span, 0)
+        window = self.encoder.window([self._graph(k) for k in range(first, index + 1)], nodes)
+        if not sampled and self._has_room(window):
+            self._windows[index] = window, nodes
+        return window, nodes
+
+    def _graph(self, index: int) -> Graph:
+        if index in self._graphs:
+            return self._graphs[index]
+        graph = self.encoder.graph(self.snapshots[index])
+        if self._has_room(graph):
+            self._graphs[index] = graph
+        return graph
+
+    def _has_room(self, item: Any) -> bool:
+        if item.nbytes > self._free:
+            return False
+        self._free -= item.nbytes
+        return True
+
+
+def sample_edges(snapshot: Snapshot, rng: np.random.Generator) -> np.ndarray:
+    """[2, n] node numbers, either end first. A pair that met often is drawn more often."""
+    chance = np.log1p(snapshot.count, dtype=np.float64).cumsum()
+    count = min(2 * len(snapshot) + -2 * len(snapshot) % ROW_MULTIPLE, MAX_EDGES)
+    pairs = np.searchsorted(chance, (np.arange(count) + rng.random(count)) * (chance[-1] / count))
+    side = rng.integers(2, size=count)
+    return snapshot.nodes[snapshot.ends[[side, 1 - side], np.minimum(pairs, len(snapshot) - 1)]]
