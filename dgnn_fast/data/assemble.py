@@ -104,7 +104,6 @@ def event_times(
     times = read_times(source.stamps, options, known)
     starts = times.offsets()
     source.stamps.refuse(np.diff(starts, prepend=-np.inf) == 0, "is the time of two files")
-    notes += times.notes
     return replace(times, exact=np.repeat(times.exact, source.sizes)), starts
 
 

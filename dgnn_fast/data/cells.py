@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dgnn_fast.data.features import GAPS, FeatureTable, category_name
+from dgnn_fast.data.features import FeatureTable, category_name
 from dgnn_fast.data.ids import PLAIN_INTEGER
 from dgnn_fast.data.spelling import WITH_UNIT
 from dgnn_fast.data.table import Column, is_gap
@@ -116,28 +118,21 @@ def to_labels(
         blanked = Column(column.name, data, column.place, delimiter=column.delimiter)
         numbers = to_numbers(blanked, decimal, ", which --label-threshold needs")
         return np.where(np.isnan(numbers), -1, numbers > threshold), [0, 1]
-    truth = {"false": "0", "true": "1"}
-    spelled = [truth.get(word.lower(), word) for word in words]
-    values: list[int | str | None]
-    if (
-        all(
-            PLAIN_INTEGER.fullmatch(w) or w.lower() in (*GAPS, "unknown")
-            for w in spelled
-            if w != "-"
-        )
-        and "-" not in spelled
-    ):
-        values = [int(word) if PLAIN_INTEGER.fullmatch(word) else None for word in spelled]
+    spelled = [{"false": "0", "true": "1"}.get(word.lower(), word) for word in words]
+    whole = [bool(re.fullmatch(r"[+-]?(0|[1-9][0-9]{0,17})", word)) for word in spelled]
+    # Among numbers NA is a gap; among names it may be a class, as "-" always is.
+    odd = [
+        keep and not fits and word != "NA"
+        for word, keep, fits in zip(words, known, whole, strict=True)
+    ]
+    values: list[Any]
+    if not any(odd):
+        values = [int(word) if fits else None for word, fits in zip(spelled, whole, strict=True)]
     else:
+        if column.kind == "number" and not is_category(column):
+            advice = "--label-threshold makes two classes of numbers"
+            column.refuse(np.array(odd)[codes], f"is not a class as the others are; {advice}")
         values = [word if keep else None for word, keep in zip(words, known, strict=True)]
-        if column.kind == "number":
-            odd = [
-                value is not None and not w.lstrip("+-").isdigit()
-                for value, w in zip(values, spelled, strict=True)
-            ]
-            column.refuse(
-                np.array(odd)[codes], "is no class; --label-threshold makes two of numbers"
-            )
     present = {value for value in values if value is not None}
     if len(present) > MAX_CLASSES:
         raise InputError(
@@ -152,7 +147,7 @@ def to_labels(
 def to_features(
     columns: Sequence[Column], categories: Collection[Column], decimal: str | None, count: int
 ) -> FeatureTable:
-    """Text is a category, as is any column in `categories`. A list gives a feature an entry."""
+    """Columns in `categories` are coded, the others are numbers. A list gives one an entry."""
     coded = [column for column in columns if column in categories]
     vectors = {c: _to_matrix(c) for c in columns if c not in coded and c.kind == "vector"}
     width = len(columns) - len(coded) + sum(matrix.shape[1] - 1 for matrix in vectors.values())
@@ -185,7 +180,7 @@ def to_features(
 
 
 def is_category(column: Column) -> bool:
-    """Text, or digits with leading zeros such as postcodes. Stops at amounts like "12 kg"."""
+    """Text, or digits with leading zeros such as postcodes. Amounts such as "12 kg" are not."""
     if not column.is_text or column.kind in ("vector", "empty"):
         return False
     cells = [cell for cell in column.sample(300) if cell]

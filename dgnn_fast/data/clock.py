@@ -181,7 +181,7 @@ class Clock:
             raise ValueError(f"{value} is not a time")
         if isinstance(value, (np.float32, np.float16)) and abs(np.spacing(value)) > 1:
             raise ValueError(f"{value} has been rounded by {value.dtype}; use float64 or integers")
-        if self.dates and abs(value) >= _UNIX_SECONDS[1]:
+        if self.dates and math.fabs(value) >= _UNIX_SECONDS[1]:
             raise ValueError(f"{value} is too large for Unix seconds, and known times are dates")
         whole = isinstance(value, (int, np.integer))
         return float((int(value) if whole else float(value)) - self.origin)

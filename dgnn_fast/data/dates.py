@@ -181,7 +181,7 @@ def in_nanoseconds(stamps: np.ndarray) -> np.ndarray:
 
 
 def _roll_over(dates: Dates, codes: np.ndarray, words: pa.Array) -> bool:
-    """Mend a logger's "day 32" as the 1st of the next month, if the rows around it prove that."""
+    """Mend a logger's "day 32" as the 1st of the next month, if the order of days proves that."""
     bad = np.flatnonzero(dates.missing)
     if not dates.formats or dates.missing[codes[[0, -1]]].any() or len(bad) > len(words) / 100:
         return False
@@ -195,13 +195,13 @@ def _roll_over(dates: Dates, codes: np.ndarray, words: pa.Array) -> bool:
         if moment.day != 31 or moment.tzinfo:
             return False
         stamps[place] = np.datetime64(moment) + np.timedelta64(1, "D")
-    by_row = stamps[codes]
-    if (by_row[1:] < by_row[:-1]).any():
+    days = stamps.astype("datetime64[D]")[codes]
+    if (days[1:] < days[:-1]).any():
         return False
     count = int(dates.missing[codes].sum())
     dates.note = (
         f"{count:,} dates such as {words[int(bad[0])].as_py()} were read as the 1st of the "
-        "next month, as the sorted rows around them show"
+        "next month, as the days around them show"
     )
     dates.stamps = stamps
     return True

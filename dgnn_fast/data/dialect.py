@@ -152,7 +152,7 @@ def _begin_with_header(dialect: Dialect, rows: list[Row], start: int) -> None:
     header[0] = header[0].lstrip("#%").strip()
     extra = _usual_width(body)[0] - len(header)
     jodie = len(header) == 5 and names.stem(header[1]) in names.ITEMS
-    if extra >= 0 and body and "features" in names.words(header[-1]) or extra > 0 and jodie:
+    if (extra >= 0 and body and "features" in names.words(header[-1])) or (extra > 0 and jodie):
         if extra or looks_like(body[0][1][-1]) == "number":
             dialect.group = header.pop()
             header += [f"feature_{column}" for column in range(extra + 1)]

@@ -116,7 +116,8 @@ class FeatureEncoder:
     def from_state_dict(cls, state: dict[str, Any]) -> FeatureEncoder:
         # A store may sort keys, but the slots follow the order of the columns.
         levels = {name: state["levels"][name] for name in state["names"] if name in state["levels"]}
-        return cls(**(state | {"levels": levels}))
+        state = state | {"levels": levels}
+        return cls(**state)
 
     def _check(self, raw: FeatureTable) -> None:
         if raw.names != self.names or raw.levels.keys() != self.levels.keys():

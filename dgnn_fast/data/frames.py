@@ -116,9 +116,9 @@ def _normalise_chunk(chunk: pa.Array) -> pa.Array:
         return pa.array(chunk.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
     if types.is_integer(kind) or types.is_floating(kind) or types.is_timestamp(kind):
         return chunk
-    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
-        if types.is_integer(kind.value_type) or types.is_floating(kind.value_type):
-            return chunk
+    listed = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+    if listed and (types.is_integer(kind.value_type) or types.is_floating(kind.value_type)):
+        return chunk
     try:
         text = chunk.cast(pa.string())
     except pa.ArrowException:

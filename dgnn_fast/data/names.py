@@ -12,7 +12,8 @@ _FILLERS = {
 _PAIRS = (
     "src:dst src:dest src:tgt src:trg source:target source:destination source:dest from:to "
     "sender:receiver sender:recipient origin:destination origin:dest orig:dest caller:callee "
-    "payer:payee follower:followee follower:followed rater:ratee buyer:seller client:server"
+    "payer:payee follower:followee follower:followed rater:ratee buyer:seller client:server "
+    "author:recipient"
 )
 PAIRS = [tuple(pair.split(":")) for pair in _PAIRS.split()]
 SOURCES = {source for source, _ in PAIRS}
@@ -24,6 +25,7 @@ ITEMS = {
     "item", "product", "movie", "page", "merchant", "article", "song", "track", "video", "ad",
     "business", "poi", "sku", "book", "artist",
 }  # fmt: skip
+_ENDS = SOURCES | DESTINATIONS | USERS | ITEMS | {"node"}
 TIMES = {"time", "timestamp", "timestamps", "ts", "t", "datetime", "unixtime", "unixts"}
 _TIME_WORDS = TIMES | {"date", "when", "epoch", "created", "sent", "day", "year", "step"}
 LABELS = (
@@ -31,7 +33,7 @@ LABELS = (
     "fraud", "attack", "sign", "target",
 )  # fmt: skip
 _OUTCOME_WORDS = {"label", "class", "fraud", "anomaly", "outcome", "laundering", "spam", "truth"}
-WEIGHTS = {"weight", "weights", "w", "edgeweight"}
+WEIGHTS = ("weight", "weights", "edgeweight", "w")
 _SPLITS = {"extroll", "introll", "split", "fold", "trainmask", "valmask", "testmask"}
 _KEY_WORDS = {"id", "idx", "index", "eid", "uuid", "guid", "row", "rowid", "unnamed", "hash"}
 
@@ -51,8 +53,8 @@ def stem(name: str) -> str:
     """The name without words that only say it is an id: `sender_account_id` gives `sender`."""
     kept = [word for word in words(name) if word not in _FILLERS]
     joined = "".join(kept or words(name)[:1])
-    short = re.sub(r"(user|node)?id$|node$", "", joined)
-    return short if short in SOURCES | DESTINATIONS | USERS | ITEMS else joined or ""
+    shorter = (joined.removesuffix(end) for end in ("id", "node", "nodeid", "userid"))
+    return next((short for short in shorter if short in _ENDS), joined)
 
 
 def numbered_end(name: str) -> tuple[str, str] | None:
@@ -84,7 +86,7 @@ def why_no_feature(name: str) -> str | None:
 def is_known(name: str) -> bool:
     """Whether a cell with this text suggests that its row is a header."""
     letters = {letter for pair in LETTER_PAIRS for letter in pair}
-    ends = SOURCES | DESTINATIONS | USERS | ITEMS | letters | {"id", "node"}
-    others = TIMES | WEIGHTS | {"date", *LABELS}
+    ends = _ENDS | letters | {"id"}
+    others = {"date", *TIMES, *WEIGHTS, *LABELS}
     numbered = re.fullmatch(r"(node|txid|id)[12ab]", plain(name))
     return stem(name) in ends or plain(name) in others or numbered is not None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from dgnn_fast.data.cells import is_category, to_features, to_labels
 from dgnn_fast.data.features import FeatureTable, list_names
 from dgnn_fast.data.files import list_files
 from dgnn_fast.data.frames import frame_table
-from dgnn_fast.data.ids import PLAIN_INTEGER, NodeIds
+from dgnn_fast.data.ids import PLAIN_INTEGER, NodeIds, Side
 from dgnn_fast.data.numbering import read_ids
 from dgnn_fast.data.sources import Opener
 from dgnn_fast.data.table import Column, Table
@@ -141,7 +141,7 @@ def _match(table: Table, ids: NodeIds, notes: list[str]) -> tuple[np.ndarray, li
     key = next((column for column in columns if names.stem(column.name) in usual), columns[0])
     listed = read_ids(key)
     sides = []
-    for side, text in zip(("src", "dst"), ids.text, strict=True):
+    for side, text in zip(get_args(Side), ids.text, strict=True):
         fits = np.array([text or bool(PLAIN_INTEGER.fullmatch(str(k))) for k in listed.keys])
         numbers = np.full(len(fits), -1, np.int64)
         numbers[fits] = ids.lookup(

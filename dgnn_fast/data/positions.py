@@ -125,19 +125,12 @@ def _find_time(profiles: list[_Profile], konect: bool, needed: bool) -> int | No
         return 3
     if first.kind == "number" and not konect:
         pair_follows = ends_last > max(0.2, 3 * ends_first) or second.kind == third.kind == "text"
-        if first.unix and not second.unix and not unix and (first.rising or pair_follows):
+        only_unix = first.unix and not second.unix and not unix
+        if only_unix and (first.rising or pair_follows):
             return 0
-        if (
-            first.rising
-            and pair_follows
-            and needed
-            and set(unix) <= {2}
-            and third.unix == second.unix
-        ):
-            if 2 not in rising:
-                return 0
-        if (first.rising or first.unix) and pair_follows and not (unix and not first.unix):
-            return None
+        if pair_follows and (first.unix or (first.rising and not unix)):
+            ids_alike = second.unix == third.unix and set(unix) <= {2}
+            return 0 if needed and first.rising and ids_alike and 2 not in rising else None
     if len(unix) == 1:
         ids_alike = first.unix or second.unix
         proved = unix[0] in rising or ends_first > ends_last
@@ -161,7 +154,8 @@ def _has_shifted_ends(profiles: list[_Profile], time: int | None) -> bool:
     """Whether a row index or an event's own id seems to stand before the two ends."""
     first, second, third = profiles[:3]
     all_differ = first.distinct == len(first.values) > 5 and second.distinct < first.distinct
-    return time != 2 and all_differ and second.overlap(third) >= first.overlap(second)
+    shifted = first.rising or second.overlap(third) >= first.overlap(second)
+    return time != 2 and all_differ and shifted
 
 
 def _extra_role(profile: _Profile, konect: bool) -> str:
@@ -178,5 +172,5 @@ def _doubt(table: Table, what: str) -> NoReturn:
     rest = ",_" * (min(len(table.columns), 8) - 3)
     raise InputError(
         f"{table.name} has no header, and its values (such as {row!r}) leave in doubt {what}; "
-        f"give the roles in order, as in --columns src,dst,time{rest} or --columns time,src,dst{rest}"
+        f"give the roles in order, as in --columns src,dst,time{rest} or time,src,dst{rest}"
     )

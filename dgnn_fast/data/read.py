@@ -171,6 +171,7 @@ def _record(events: Events, layout: Layout, options: ReadOptions) -> dict[str, A
     feature_names = list(events.features.names)
     return record | {
         "columns": layout.by_position(),
+        "has_header": layout.table.has_header,
         "column_names": [column.name for column in layout.table.columns],
         "features": [column.name for column in layout.features] or feature_names,
         "feature_names": feature_names,

@@ -8,7 +8,6 @@ from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,8 +28,11 @@ _DOCUMENT = re.compile(
     r"(readme|licen[sc]e|meta\.|_success|thumbs\.db|desktop\.ini).*|.*\.(md|pdf|html)", re.I
 )
 _NAME_DATE = re.compile(
-    r"(?<!\d)((?:19|20)\d\d)([-_.]?)(\d\d)\2(\d\d)(?:[-_T ]?(\d\d)(?:[-_:h]?(\d\d)(?:[-_:]?(\d\d))?)?)?(?!\d)"
+    r"(?<!\d)((?:19|20)\d\d)([-_.]?)(\d\d)\2(\d\d)"
+    r"(?:[-_T ]?(\d\d)(?:[-_:h]?(\d\d)(?:[-_:]?(\d\d))?)?)?(?!\d)"
 )
+# Day and month in an order that nothing here can prove.
+_OTHER_DATE = re.compile(r"(?<!\d)(\d{4}(19|20)\d\d|\d\d?[-_.]\d\d?[-_.]\d{2,4})(?!\d)")
 _NAME_MONTH = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_.](\d\d)(?![-_.]?\d)")
 
 
@@ -181,10 +183,8 @@ def _name_stamps(files: list[File]) -> np.ndarray | None:
         return None
     columns = [np.array(column, dtype=np.int64) for column in zip(*numbers, strict=True)]
     varying = [column for column in columns if column.min() < column.max() or len(files) == 1]
-    if len(varying) != 1:
-        return None
-    # Eight digits that are not year, month, day are a date in an order that we cannot know.
-    return None if any(len(n) == 8 for found in numbers for n in found) else varying[0]
+    unordered = any(_OTHER_DATE.search(file.base) for file in files)
+    return varying[0] if len(varying) == 1 and not unordered else None
 
 
 def _name_date(name: str) -> datetime | None:

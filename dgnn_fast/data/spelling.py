@@ -7,7 +7,8 @@ import re
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # Loose on purpose: a column of these must parse as numbers, or the reader stops at the odd one.
 NUMBER = re.compile(
-    r"[(+\-−]?(?:(?:\d+|\d{1,3}(?:[.,'’ \u00a0\u202f]\d{3})+)(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?[)-]?",
+    r"[(+\-−]?(?:(?:\d+|\d{1,3}(?:[.,'’ \u00a0\u202f]\d{3})+)(?:[.,]\d*)?|[.,]\d+)"
+    r"(?:e[+-]?\d+)?[)-]?",
     re.IGNORECASE,
 )
 WITH_UNIT = re.compile(rf"-?[$€£¥] ?{NUMBER.pattern}|{NUMBER.pattern}(?: ?[%$€£¥]| [^\W\d]{{1,5}})")

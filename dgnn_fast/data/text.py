@@ -75,7 +75,7 @@ class _Text:
                     number += 1
         except UnicodeError:
             raise InputError(
-                f"{self.file.name}, line {number}: this is not {self.encoding.removesuffix('-sig')} "
+                f"{self.file.name}, line {number}: not {self.encoding.removesuffix('-sig')} "
                 "text; save it as UTF-8, or give --encoding (such as cp1252 or utf-16)"
             ) from None
 
@@ -109,7 +109,7 @@ class _Text:
             raise InputError(f"{self.file.name}, {error}") from None
 
     def _fit(self, line: int, cells: list[str]) -> list[str]:
-        """A row may differ in width only by empty cells, or cells of unnamed columns, at its end."""
+        """A row may end in extra empty cells, or lack those of unnamed columns."""
         width, header = self.dialect.width, self.dialect.header
         if any(cells[width:]) or (len(cells) < width and (not header or any(header[len(cells) :]))):
             raise InputError(

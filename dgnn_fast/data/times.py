@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dgnn_fast.data import names
 from dgnn_fast.data.cells import to_numbers
 from dgnn_fast.data.clock import NANOSECONDS, SECOND, Clock, unix_unit, zone_named
 from dgnn_fast.data.dates import ISO, Dates, in_nanoseconds, parse_dates
 from dgnn_fast.data.options import ReadOptions
-from dgnn_fast.data.table import Column
+from dgnn_fast.data.table import Column, Table, as_text
 from dgnn_fast.errors import InputError
 
 _PACKED_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -49,6 +51,26 @@ def read_times(column: Column, options: ReadOptions, known: Clock | None) -> Tim
     return _read_dates(column, options, known) if dated else _read_numbers(column, options, known)
 
 
+def join_date_and_clock(table: Table) -> None:
+    """A column of days and a column of times of day become one."""
+    texts = [column for column in table.columns if column.is_text]
+    named = [c for c in texts if not table.has_header or names.hints_at_time(c.name)]
+    clocks = [column for column in named if column.kind == "clock"]
+    days = [c for c in table.columns if c.kind == "date"] if len(clocks) == 1 else []
+    if len(days) != 1:
+        return
+    day, clock = days[0], clocks[0]
+    text = day.data.cast(pa.string())
+    if not day.is_text:
+        text = pc.replace_substring_regex(text, r" 00:00:00(\.0*)?$", "")
+    if ":" not in (text[0].as_py() or ""):
+        joined = pc.binary_join_element_wise(text, clock.data.cast(pa.string()), " ")
+        day.data = pa.chunked_array([as_text(chunk) for chunk in joined.chunks])
+        day.alias = clock.name
+        table.columns.remove(clock)
+        table.notes.append(f"the time of day comes from {clock.title}")
+
+
 def _read_numbers(column: Column, options: ReadOptions, known: Clock | None) -> Times:
     values = to_numbers(column, options.decimal, ", as the other times are")
     if values.dtype.kind == "f":
@@ -64,6 +86,11 @@ def _read_numbers(column: Column, options: ReadOptions, known: Clock | None) -> 
         return _on_clock(column, values, options.time_unit, known)
     if options.time_unit is None:
         _refuse_disguised_dates(column, values)
+        middle = np.median(values[:: max(1, len(values) // 1000)])
+        if unix_unit(middle) and high > 100 * middle and low > middle / 10:
+            column.fail(
+                values.argmax(), "seems to be in another unit; mend it, or give --time-unit"
+            )
     notes = []
     if options.time_unit is None and (unit := unix_unit(low)) not in (None, "s"):
         notes.append(f"the times look like Unix {unit}: durations will need --time-unit {unit}")
@@ -85,7 +112,8 @@ def _on_clock(column: Column, values: np.ndarray, unit: str | None, known: Clock
     if scale and scale not in theirs and not 0.1 < values.min() / known.origin < 10:
         column.fail(
             0,
-            f"is on another scale than the run's times, which look like Unix {scale}; convert it, or give --time-unit",
+            f"is on another scale than the run's times, which look like Unix {scale}; "
+            "convert it, or give --time-unit",
         )
     return Times(values, known)
 
