@@ -129,10 +129,8 @@ class Evaluator:
 
         def lists(rows: slice) -> list[list[int]]:
             asked = events[rows]
-            found: list[list[int]] = sampler.query_batch(
-                *self._terms(asked.src, asked.dst, asked.time), split_mode=part
-            )
-            return found
+            key = self._terms(asked.src, asked.dst, asked.time)
+            return sampler.query_batch(*key, split_mode=part)
 
         return ListedRivals(events, lists, f"py-tgb's own, for {dataset.name}")
 

@@ -18,7 +18,7 @@ from dgnn_fast.tasks.stream.scorer import Queries, Stream
 # A fixed label must not drift as the clock runs, so it is read from counters that do not age.
 AGELESS = [
     PairHistory.feature_names.index(f"src_{name}")
-    for name in ("sent_count", "sent_gap", "received_count", "received_gap", "degree", "novelty")
+    for name in ("sent_count", "received_count", "degree", "novelty")
 ]
 ROWS_PER_BLOCK = 1 << 13
 SKETCH_WIDTH = 128

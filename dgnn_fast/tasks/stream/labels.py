@@ -13,7 +13,8 @@ from dgnn_fast.data.splits import split_by_node, split_by_time
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.classifier import Classifier, check_classes, fit_classifier
 from dgnn_fast.tasks.hooks import Hooks
-from dgnn_fast.tasks.settings import Settings
+from dgnn_fast.tasks.label_targets import label_kind, labels_of, thin_common_classes
+from dgnn_fast.tasks.settings import LABEL_TASKS, Settings
 from dgnn_fast.tasks.stream.label_history import LabelHistory
 from dgnn_fast.tasks.stream.label_inputs import LabelInputs
 from dgnn_fast.tasks.stream.predictor import StreamPredictor
@@ -21,7 +22,6 @@ from dgnn_fast.tasks.stream.protocol_replay import Replay
 from dgnn_fast.tasks.stream.protocols import Protocol
 from dgnn_fast.tasks.stream.scorer import Stream
 
-LABEL_TASKS = ("node", "edge")
 TRAINING_BYTES = 256 << 20
 MAX_PAIR_SLOTS = 1 << 22
 
@@ -74,7 +74,7 @@ class LabelModel:
             return self._test_nodes(predictor, events, stream, settings)
         if self.inputs.earlier is not None:
             self.inputs.earlier.reset()
-        labels = _labels(events, settings)[0]
+        labels = labels_of(events, settings)[0]
         cut = split_by_time(stream.time, settings.validation, settings.test).validation_end
         Replay(predictor, stream).feed(cut)
         self.observe(stream[:cut], labels[:cut])
@@ -98,7 +98,7 @@ class LabelModel:
     def _test_nodes(
         self, predictor: StreamPredictor, events: Events, stream: Stream, settings: Settings
     ) -> Figures:
-        labels, nodes = _labels(events, settings)[0], _parts(events, settings)[2]
+        labels, nodes = labels_of(events, settings)[0], _parts(events, settings)[2]
         if not settings.test:
             return {}
         probabilities = self.classify(predictor, _at_the_end(nodes, stream))
@@ -112,14 +112,12 @@ class LabelModel:
 def check_labels(events: Events, settings: Settings) -> None:
     """Refuse, before any training, labels that cannot be learned and options that would not act."""
     if settings.task not in LABEL_TASKS:
-        if settings.label_delay is not None:
-            raise InputError("--label-delay is for --task node and --task edge")
         return
     if settings.model == "edgebank":
         raise InputError("EdgeBank predicts links only; for labels leave out --model")
-    if _kind(events, settings) == "fixed" and settings.label_delay is not None:
+    if label_kind(events, settings) == "fixed" and settings.label_delay is not None:
         raise InputError("fixed node labels are never inputs; leave out --label-delay")
-    labels, num_classes = _labels(events, settings)
+    labels, num_classes = labels_of(events, settings)
     check_classes(labels[_parts(events, settings)[0]], num_classes)
 
 
@@ -134,10 +132,10 @@ def fit_labels(
 ) -> tuple[LabelModel, Figures]:
     """Replay the stream, fit on the frozen predictor, and test. It ends having seen every event."""
     check_labels(events, settings)
-    labels, num_classes = _labels(events, settings)
+    labels, num_classes = labels_of(events, settings)
     if node_features is None:
         node_features = np.empty((events.num_nodes, 0))
-    inputs = LabelInputs(_kind(events, settings), np.array(node_features, dtype=np.float32))
+    inputs = LabelInputs(label_kind(events, settings), np.array(node_features, dtype=np.float32))
     if settings.label_delay is not None:
         delay = events.clock.duration(settings.label_delay)
         slots = min(MAX_PAIR_SLOTS, max(1 << 14, 4 * len(stream)))
@@ -148,7 +146,7 @@ def fit_labels(
     class_counts = np.bincount(labels[train], minlength=num_classes)
     dim = next(inputs.ask(predictor, stream[:1])).shape[1]
     room, rng = TRAINING_BYTES // (4 * dim), np.random.default_rng(settings.seed)
-    train = _thin_common_classes(train, labels[train], room, rng)
+    train = thin_common_classes(train, labels[train], room, rng)
     validation = np.sort(rng.permutation(validation)[: room // 2])
 
     rows, cut = np.append(train, validation), protocol.split.validation_end
@@ -171,23 +169,10 @@ def fit_labels(
     return model, model.evaluate(predictor, stream[cut:], labels[cut:]) if settings.test else {}
 
 
-def _kind(events: Events, settings: Settings) -> str:
-    return "fixed" if settings.task == "node" and events.node_labels is not None else settings.task
-
-
-def _labels(events: Events, settings: Settings) -> tuple[np.ndarray, int]:
-    if settings.task == "node" and events.node_labels is not None:
-        return events.node_labels, len(events.node_classes)
-    if events.labels is None:
-        other = ", or give --node-labels FILE" if settings.task == "node" else ""
-        raise InputError(f"--task {settings.task} needs labels: name a column with --label{other}")
-    return events.labels, len(events.classes)
-
-
 def _parts(events: Events, settings: Settings) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The labelled nodes, or rows, for training, validation and test."""
-    labels = _labels(events, settings)[0]
-    if _kind(events, settings) == "fixed":
+    labels = labels_of(events, settings)[0]
+    if label_kind(events, settings) == "fixed":
         return split_by_node(labels, settings.validation, settings.test, settings.seed)
     split = split_by_time(events.time, settings.validation, settings.test)
     delay = events.clock.duration(settings.label_delay or 0)
@@ -201,20 +186,6 @@ def _parts(events: Events, settings: Settings) -> tuple[np.ndarray, np.ndarray, 
         known_by_the_next_part, (split.train, split.validation, split.test)
     )
     return train, validation, test
-
-
-def _thin_common_classes(
-    rows: np.ndarray, labels: np.ndarray, room: int, rng: np.random.Generator
-) -> np.ndarray:
-    """At most `room` of the rows, in order, taken from the classes in turn."""
-    if len(rows) <= room:
-        return rows
-    counts, kept = np.bincount(labels), []
-    for done, label in enumerate(np.argsort(counts)):
-        share = min(counts[label], room // (len(counts) - done))
-        kept.append(rng.choice(rows[labels == label], share, replace=False))
-        room -= share
-    return np.sort(np.concatenate(kept))
 
 
 def _at_the_end(nodes: np.ndarray, stream: Stream) -> Stream:
