@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
+from dgnn_fast.errors import InputError
+
 Command = Callable[..., None]
 
 DATA_HELP = "A file, an archive, a folder of snapshot files, or a public data set's name."
@@ -18,6 +20,13 @@ RunArgument = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace what --out holds.")]
+
+
+def refuse_unused(options: dict[str, Any], reason: str) -> None:
+    """An option that was given, but would not act, is a mistake."""
+    for name, value in options.items():
+        if value is not None:
+            raise InputError(f"--{name.replace('_', '-')} {reason}")
 
 
 def option_group(
@@ -44,8 +53,9 @@ def option_group(
             given = {}
             for name in options:
                 if (value := arguments.pop(name)) is not None:
-                    negated = name.startswith("no_")
-                    given[name.removeprefix("no_")] = not value if negated else value
+                    if (key := name.removeprefix("no_")) in given:
+                        raise InputError(f"give --{key} or --no-{key}, not both")
+                    given[key] = value if key == name else not value
             command(**arguments, **{keyword: given})
 
         own = inspect.signature(command, eval_str=True).parameters.values()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -13,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dgnn_fast.jsonable import to_json
+from dgnn_fast.tasks.figures import figure_notes, figure_table
 from dgnn_fast.tasks.hooks import Hooks
 
 if TYPE_CHECKING:
@@ -24,6 +26,17 @@ SECONDS_BETWEEN_LOG_LINES = 5.0
 def speaks() -> bool:
     """Under torchrun, only the first process prints."""
     return "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0"
+
+
+def first_process_only(command: Callable[..., None]) -> Callable[..., None]:
+    """For a command that has no work to share under torchrun."""
+
+    @functools.wraps(command)
+    def guarded(**arguments: Any) -> None:
+        if speaks():
+            command(**arguments)
+
+    return guarded
 
 
 def printable(text: Any) -> str:
@@ -50,7 +63,18 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         table.add_column(Text(printable(name)), overflow="fold")
     for row in rows:
         table.add_row(*(Text(_cell(value)) for value in row))
-    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+    console = Console(width=None if sys.stdout.isatty() else 1000)
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+def print_figures(metrics: dict[str, Any], model: str) -> None:
+    header, rows = figure_table(metrics, model)
+    if rows:
+        print_table(header, rows)
+    for note in figure_notes(metrics):
+        say(note)
 
 
 def _cell(value: Any) -> str:

@@ -18,3 +18,22 @@ class Hooks:
     def load_checkpoint(self, stage: str) -> dict[str, Any] | None:
         """Return what an interrupted run last kept for this stage."""
         return None
+
+
+class PrefixedHooks(Hooks):
+    """Keeps the stages of one of several trainings apart from the others'."""
+
+    def __init__(self, inner: Hooks, prefix: str) -> None:
+        self._inner, self._prefix = inner, prefix
+
+    def note(self, message: str) -> None:
+        self._inner.note(self._prefix + message)
+
+    def progress(self, stage: str, done: int, total: int, detail: str = "") -> None:
+        self._inner.progress(self._prefix + stage, done, total, detail)
+
+    def save_checkpoint(self, stage: str, state: dict[str, Any]) -> None:
+        self._inner.save_checkpoint(self._prefix + stage, state)
+
+    def load_checkpoint(self, stage: str) -> dict[str, Any] | None:
+        return self._inner.load_checkpoint(self._prefix + stage)

@@ -65,7 +65,7 @@ def profile_rows(profile: dict[str, Any]) -> list[tuple[str, str]]:
         "self-loops": f"{profile['self_loops']:,}",
         "busiest node": f"in {profile['busiest_node_events']:,} events",
         "time": profile["period"],
-        "distinct times": f"{profile['distinct_times']:,} (largest tie: {profile['largest_tie']:,})",
+        "distinct times": f"{profile['distinct_times']:,} (largest tie {profile['largest_tie']:,})",
         "snapshot files": str(profile["snapshot_files"] or ""),
         "edge features": list_names(profile["features"]) or "none",
         "node features": str(profile["node_feature_dim"] or ""),

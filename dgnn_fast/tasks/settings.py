@@ -47,11 +47,11 @@ _NEURAL = ("dgnn-mn", *SNAPSHOT_MODELS)
 APPLIES_TO = {
     "preset": _NEURAL,
     "protocol": STREAM_MODELS,
-    "batch_size": ("dgnn-mn", "history"),
+    "batch_size": (*_NEURAL, "history"),
     "learning_rate": (*_NEURAL, "history"),
     "patience": _NEURAL,
     "width": _NEURAL,
-    "dropout": ("dgnn-mn",),
+    "dropout": _NEURAL,
     "precision": ("dgnn-mn",),
     "refit": (*_NEURAL, "history"),
     **dict.fromkeys(("mails", "neighbors", "hops", "decay", "memory", "positions"), ("dgnn-mn",)),

@@ -10,9 +10,9 @@ from string import Template
 from typing import TYPE_CHECKING, Any
 
 from dgnn_fast import __version__
+from dgnn_fast.tasks.figures import figure_notes, figure_table
 from dgnn_fast.tasks.profile import profile_rows
 from dgnn_fast.tasks.report import plots
-from dgnn_fast.tasks.report.figures import figure_notes, figure_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -76,7 +76,7 @@ class RunFolder:
     def save(
         self, run: Run, *, files: Mapping[str, str | bytes] | None = None, overwrite: bool = False
     ) -> None:
-        """Commit `run`. `files` are for people to look at, such as the report; none is read back."""
+        """Commit `run`. `files` are for people, such as the report; none is read back."""
         self.check_writable(overwrite=overwrite)
         with self.locked():
             self.check_writable(overwrite=overwrite)
@@ -107,12 +107,10 @@ class RunFolder:
         """Raise if a save would replace something that this writer has not been asked to."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.name} is a file; a run needs a folder of its own")
-        if overwrite or not self.path.exists():
+        if not self.path.exists() or (overwrite and self.holds_run):
             return
         advice = "choose another folder, or replace it with --overwrite (overwrite=True)"
         if self.holds_run and self._revision is None:
-            if resume and (self.path / CHECKPOINTS).exists():
-                return
             raise InputError(f"{self.name} already holds a run; {advice}")
         if self.holds_run:
             if self._manifest()["revision"] != self._revision:
@@ -122,8 +120,15 @@ class RunFolder:
                 )
             return
         names = {entry.name for entry in self.path.iterdir() if not _SCRATCH.fullmatch(entry.name)}
-        if names - {_LOCK, CHECKPOINTS} or (CHECKPOINTS in names and _LOCK not in names):
-            raise InputError(f"{self.name} is not empty and holds no run; choose another folder")
+        if CHECKPOINTS in names and _LOCK not in names:
+            raise InputError(f"{self.name} holds someone else's checkpoints; choose another folder")
+        if overwrite:
+            return
+        if names - {_LOCK, CHECKPOINTS} and not (resume and CHECKPOINTS in names):
+            raise InputError(
+                f"{self.name} is not empty and holds no run; choose another folder, or write "
+                "beside its files with --overwrite (overwrite=True)"
+            )
         if CHECKPOINTS in names and not resume:
             raise InputError(
                 f"{self.name} holds an unfinished training; continue it with --resume, {advice}"
@@ -150,6 +155,25 @@ class RunFolder:
         self._manifest()
         with self.locked():
             yield self.load()
+
+    @contextmanager
+    def claimed(self, *, resume: bool, overwrite: bool) -> Iterator[None]:
+        """Hold the folder for a whole training, so that a clash shows now and not at its end."""
+
+        def check() -> None:
+            if not (resume and self.holds_run):
+                self.check_writable(overwrite=overwrite, resume=resume)
+
+        existed = self.path.exists()
+        if not (self.path / _LOCK).exists():
+            check()  # Before the lock's file is put in a folder that may not be ours.
+        with self.locked(wait=0):
+            try:
+                check()
+                yield
+            finally:
+                if not existed and [entry.name for entry in self.path.iterdir()] == [_LOCK]:
+                    shutil.rmtree(self.path, ignore_errors=True)
 
     def damaged(self, reason: str) -> InputError:
         return InputError(f"the run in {self.name} is damaged: {reason}; restore it or train again")

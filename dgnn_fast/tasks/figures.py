@@ -27,6 +27,8 @@ MEANINGS = {
 def figure_table(metrics: dict[str, Any], model: str) -> tuple[list[str], list[list[Any]]]:
     """The header and a row for each figure, with the model's value and then each baseline's."""
     baselines = metrics.get("baselines") or {}
+    if "test_std" in metrics:
+        baselines = {f"± over {len(metrics['seeds'])} seeds": metrics["test_std"], **baselines}
     figures = dict(metrics.get("test") or {})
     if "mean_cosine" in metrics:
         figures["mean_cosine"] = metrics["mean_cosine"]
@@ -41,4 +43,7 @@ def figure_table(metrics: dict[str, Any], model: str) -> tuple[list[str], list[l
 def figure_notes(metrics: dict[str, Any]) -> list[str]:
     """How the figures were taken, where the run says."""
     test = metrics.get("test") or {}
-    return [f"{name}: {value}" for name, value in test.items() if isinstance(value, str)]
+    notes = [f"{name}: {value}" for name, value in test.items() if isinstance(value, str)]
+    if metrics.get("correction_kept") is False:
+        notes.append("DGNN-MN gained nothing on validation, so pair history alone scores links")
+    return notes

@@ -1,0 +1,153 @@
+"""`predict`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dgnn_fast.cli.options import (
+    DeviceOption,
+    JsonOption,
+    OverwriteOption,
+    RunArgument,
+    reading_options,
+    refuse_unused,
+)
+from dgnn_fast.cli.output import print_json, print_table, say
+from dgnn_fast.errors import InputError
+
+if TYPE_CHECKING:
+    from dgnn_fast.tasks.export import Columns
+    from dgnn_fast.tasks.live.model import Model
+
+
+@reading_options
+def predict(
+    run: RunArgument,
+    reading: dict[str, Any],
+    source: Annotated[
+        str | None, typer.Option(metavar="ID", help="Rank this node's next partners.")
+    ] = None,
+    top: Annotated[int | None, typer.Option(min=1, metavar="K", help="How many (10).")] = None,
+    exclude_seen: Annotated[
+        bool, typer.Option("--exclude-seen", help="Leave out its past partners.")
+    ] = False,
+    pairs: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Score these pairs; a time is optional.")
+    ] = None,
+    events: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Classify these, in a run trained on labels.")
+    ] = None,
+    nodes: Annotated[
+        bool, typer.Option("--nodes", help="Classify every node, in a run with --node-labels.")
+    ] = False,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="When; just after the newest event if unset.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a .csv, .parquet or .npz file.")
+    ] = None,
+    overwrite: OverwriteOption = False,
+    device: DeviceOption = "auto",
+    as_json: JsonOption = False,
+) -> None:
+    """Recommend partners, score pairs, or classify events or nodes. The run stays as it is."""
+    if sum(choice is not None for choice in (source, pairs, events)) + nodes != 1:
+        raise InputError("give one of --source ID, --pairs FILE, --events FILE and --nodes")
+    if source is None:
+        refuse_unused({"top": top, "exclude_seen": exclude_seen or None}, "needs --source")
+    if pairs is None and events is None:
+        refuse_unused(reading, "needs --pairs or --events")
+    if events is not None:
+        refuse_unused({"at": at}, "does not go with --events, which have their own times")
+
+    from dgnn_fast.tasks import export
+    from dgnn_fast.tasks.load import load
+
+    if out is not None:
+        export.check_destination(out)
+    model = load(run, device)
+    if source is not None:
+        key, columns = "recommendations", _recommend(model, source, at, top or 10, exclude_seen)
+    elif pairs is not None:
+        key, columns = "pairs", _score(model, pairs, at, reading)
+    elif events is not None:
+        key, columns = "events", _classify_events(model, events, reading)
+    else:
+        key, columns = "nodes", _classify_nodes(model, at)
+
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    if out is not None:
+        export.write_table(out, columns, overwrite=overwrite)
+        say(f"Wrote {out}.")
+    if as_json:
+        print_json({key: [dict(zip(columns, row, strict=True)) for row in rows]})
+    elif out is None and source is not None:
+        print_table(list(columns), rows)
+    elif out is None:
+        export.write_csv(sys.stdout.buffer, columns)
+
+
+def _recommend(model: Model, source: str, at: str | None, top: int, exclude_seen: bool) -> Columns:
+    import numpy as np
+
+    if model.terms.ids.lookup(source)[0] < 0:
+        say(f"The run has not seen {source!r}, so this is its answer for any new node.")
+    best = model.recommend(source, at, top, exclude_seen=exclude_seen)
+    return {
+        "node": _ids([item.node for item in best]),
+        "score": np.array([item.score for item in best]),
+    }
+
+
+def _score(model: Model, file: str, at: str | None, reading: dict[str, Any]) -> Columns:
+    from dgnn_fast.data import read_pairs
+
+    pairs = read_pairs(file, model.terms, **reading)
+    say(pairs.summary)
+    columns = {"src": _ids(pairs.src), "dst": _ids(pairs.dst)}
+    if pairs.time is None:
+        return columns | {"score": model.score(pairs.src, pairs.dst, at or model.now)}
+    refuse_unused({"at": at}, f"does not go with {file}, which has its own times")
+    scores = model.score(pairs.src, pairs.dst, pairs.time)
+    return columns | {"time": _times(model, model.terms.clock.offsets(pairs.time)), "score": scores}
+
+
+def _classify_events(model: Model, file: str, reading: dict[str, Any]) -> Columns:
+    model.check_labelled()
+    events = model.read(file, **reading)
+    say(events.summary)
+    ends = {"src": _ids(events.ids.names(events.src)), "dst": _ids(events.ids.names(events.dst))}
+    verdicts = _verdicts(model, model.classify_events(events))
+    return {**ends, "time": _times(model, events.time), **verdicts}
+
+
+def _classify_nodes(model: Model, at: str | None) -> Columns:
+    nodes = model.nodes if model.sides is None else model.nodes[model.sides == "src"]
+    return {"node": _ids(nodes), **_verdicts(model, model.classify(nodes, t=at))}
+
+
+def _verdicts(model: Model, probabilities: Any) -> Columns:
+    shares = {f"p_{name}": probabilities[:, place] for place, name in enumerate(model.classes)}
+    return {"label": _ids(model.decide(probabilities)), **shares}
+
+
+def _ids(values: Any) -> Any:
+    """int64 where all fit, so that files hold numbers; objects otherwise."""
+    import numpy as np
+
+    values = np.array(values, dtype=object)
+    fits = all(isinstance(value, int) and abs(value) < 2**63 for value in values)
+    return values.astype(np.int64) if fits else values
+
+
+def _times(model: Model, offsets: Any) -> Any:
+    import numpy as np
+
+    clock = model.terms.clock
+    return (
+        np.array(list(map(clock.format, offsets)), object) if clock.dates else clock.times(offsets)
+    )

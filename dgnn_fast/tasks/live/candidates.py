@@ -1,0 +1,168 @@
+"""Which nodes may be recommended, and a shortlist of them where there are very many."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+RANK_ALL_UP_TO = 1 << 14
+RECENT_EVENTS = 1 << 16
+POPULAR = 1024
+# For each step of a walk from the source: how many nodes go on, and how many partners each gives.
+WALK = ((1, 2048), (32, 32), (64, 16))
+
+_NO_NODES = np.empty(0, np.int64)
+
+
+class Candidates:
+    """The destinations so far, and who has met whom.
+
+    Events and deletions at the newest time wait aside, since a query at that time must not see
+    them. A link is kept at both its ends, as `node << 32 | partner << 1 | node was the source`.
+    """
+
+    def __init__(self, undirected: bool, state: dict[str, Any] | None = None) -> None:
+        state = state or {}
+        self._undirected = undirected
+        self._offered = state.get("offered", np.zeros(0, dtype=bool))
+        self._self_loops = state.get("self_loops", False)
+        # The second array holds the newest links, so that few additions copy the first.
+        self._links = [state.get("links", _NO_NODES), _NO_NODES]
+        self._recent = state.get("recent", np.empty((2, 0), np.int64))
+        self._tie_time = state.get("tie_time", -np.inf)
+        self._tie = [state.get("tie", np.empty((2, 0), np.int64))]
+        self._tie_deleted = state.get("tie_deleted", _NO_NODES)
+
+    def add(self, src: np.ndarray, dst: np.ndarray, time: np.ndarray) -> None:
+        pairs = np.stack([src, dst])
+        continued, last = np.searchsorted(time, self._tie_time, "right"), len(time)
+        self._tie.append(pairs[:, :continued].copy())
+        if continued < last:
+            last = np.searchsorted(time, time[-1])
+            self._move_to(time[-1])
+            self._settle(pairs[:, continued:last])
+            self._tie = [pairs[:, last:].copy()]
+
+    def delete(self, nodes: np.ndarray, time: float) -> None:
+        """Stop offering these nodes, until a later event brings them back."""
+        if time > self._tie_time:
+            self._move_to(time)
+        self._tie_deleted = np.union1d(self._tie_deleted, nodes)
+
+    def choose(
+        self, src: int, time: float, count: int, *, exclude_partners: bool, exact: bool
+    ) -> np.ndarray:
+        """Sorted valid destinations for `src`: all, or a shortlist of at least `count`."""
+        later = time > self._tie_time
+        tie = self._tie_pairs() if later else np.empty((2, 0), np.int64)
+        tie_links = np.unique(self._as_links(tie))
+        valid = np.zeros(max(len(self._offered), tie.max(initial=src) + 1), dtype=bool)
+        valid[: len(self._offered)] = self._offered
+        valid[self._destinations(tie)] = True
+        if later:
+            valid[self._tie_deleted[self._tie_deleted < len(valid)]] = False
+        valid[src] &= self._self_loops or (tie[0] == tie[1]).any()
+        if exclude_partners:
+            own = self._links_of(src, tie_links)
+            valid[_partner(own[own & 1 == 1])] = False
+        if exact or np.count_nonzero(valid) <= RANK_ALL_UP_TO:
+            return np.flatnonzero(valid)
+
+        recent = np.concatenate([self._recent, tie], axis=1)[:, -RECENT_EVENTS:]
+        shortlist = np.union1d(self._walk(src, recent, tie_links), self._popular(recent, valid))
+        shortlist = shortlist[valid[shortlist]]
+        if len(shortlist) < count:
+            shortlist = np.union1d(shortlist, np.flatnonzero(valid)[:count])
+        return shortlist
+
+    def destinations(self) -> np.ndarray:
+        return np.union1d(np.flatnonzero(self._offered), self._destinations(self._tie_pairs()))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "offered": self._offered,
+            "self_loops": self._self_loops,
+            "links": _merged(*self._links),
+            "recent": self._recent,
+            "tie_time": self._tie_time,
+            "tie": self._tie_pairs(),
+            "tie_deleted": self._tie_deleted,
+        }
+
+    def _walk(self, src: int, recent: np.ndarray, tie_links: np.ndarray) -> np.ndarray:
+        """Nodes within three links of `src`, by way of its latest partners first."""
+        involved = recent[:, (recent == src).any(axis=0)][:, ::-1]
+        latest = _distinct(involved.sum(axis=0) - src)
+        found, frontier = [latest[: WALK[0][1]]], np.array([src])
+        for step, (nodes, partners) in enumerate(WALK):
+            links = [self._links_of(node, tie_links, partners) for node in frontier[:nodes]]
+            reached = _distinct(_partner(np.concatenate([_NO_NODES, *links])))
+            found.append(reached)
+            frontier = reached if step else _distinct(np.append(latest, reached))
+        return np.concatenate(found)
+
+    def _popular(self, recent: np.ndarray, valid: np.ndarray) -> np.ndarray:
+        nodes = self._destinations(recent)
+        nodes, counts = np.unique(nodes[valid[nodes]], return_counts=True)
+        return nodes[np.argsort(-counts, kind="stable")[:POPULAR]]
+
+    def _links_of(self, node: int, tie_links: np.ndarray, limit: int | None = None) -> np.ndarray:
+        """All of a node's links, or the `limit` whose partners are the newest nodes."""
+        bounds = np.array([node, node + 1]) << 32
+        parts = [links[slice(*links.searchsorted(bounds))] for links in (*self._links, tie_links)]
+        start = -limit if limit else 0
+        return np.unique(np.concatenate([part[start:] for part in parts]))[start:]
+
+    def _move_to(self, time: float) -> None:
+        self._settle(self._tie_pairs())
+        self._offered[self._tie_deleted[self._tie_deleted < len(self._offered)]] = False
+        self._tie_time, self._tie_deleted = float(time), _NO_NODES
+        self._tie = [np.empty((2, 0), np.int64)]
+
+    def _settle(self, pairs: np.ndarray) -> None:
+        if not pairs.size:
+            return
+        if (missing := pairs.max() + 1 - len(self._offered)) > 0:
+            self._offered = np.pad(self._offered, (0, missing))
+        self._offered[self._destinations(pairs)] = True
+        self._self_loops |= bool((pairs[0] == pairs[1]).any())
+        tail = pairs[:, -RECENT_EVENTS:]
+        self._recent = np.concatenate([self._recent, tail], axis=1)[:, -RECENT_EVENTS:]
+
+        old, fresh = self._links
+        links = np.sort(self._as_links(pairs))
+        links = links[np.append(True, links[1:] != links[:-1])]
+        fresh = _merged(fresh, _absent_from(fresh, _absent_from(old, links)))
+        merge = len(fresh) > max(RECENT_EVENTS, len(old) // 64)
+        self._links = [_merged(old, fresh), _NO_NODES] if merge else [old, fresh]
+
+    def _tie_pairs(self) -> np.ndarray:
+        self._tie = [np.concatenate(self._tie, axis=1)]
+        return self._tie[0]
+
+    def _destinations(self, pairs: np.ndarray) -> np.ndarray:
+        return pairs.ravel() if self._undirected else pairs[1]
+
+    def _as_links(self, pairs: np.ndarray) -> np.ndarray:
+        src, dst = pairs
+        return np.concatenate([src << 32 | dst << 1 | 1, dst << 32 | src << 1 | self._undirected])
+
+
+def _partner(links: np.ndarray) -> np.ndarray:
+    return (links & 0xFFFFFFFF) >> 1
+
+
+def _absent_from(held: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    return keys[held.take(held.searchsorted(keys), mode="clip") != keys] if len(held) else keys
+
+
+def _merged(held: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    if not len(held) or not len(keys):
+        return held if len(held) else keys
+    return np.insert(held, held.searchsorted(keys), keys)
+
+
+def _distinct(nodes: np.ndarray) -> np.ndarray:
+    """Without repeats, in order of first appearance."""
+    return nodes[np.sort(np.unique(nodes, return_index=True)[1])]

@@ -1,0 +1,65 @@
+"""What a run remembers about its events beside the model's own state."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dgnn_fast.tasks.live.candidates import Candidates
+from dgnn_fast.tasks.live.ledger import Ledger, event_hashes
+from dgnn_fast.tasks.stream.scorer import Stream
+
+WAITING_EVENTS = 1024
+EVENTS_PER_PIECE = 1 << 21
+
+
+class Journal:
+    """A ledger and the candidates. Small calls wait and are entered together, for speed."""
+
+    def __init__(self, undirected: bool, state: dict[str, Any] | None = None) -> None:
+        state = state or {}
+        self._undirected = undirected
+        self._ledger = Ledger(state.get("ledger"))
+        self._candidates = Candidates(undirected, state.get("candidates"))
+        self._waiting: list[tuple[Any, ...]] = []
+        self._count = 0
+
+    @property
+    def ledger(self) -> Ledger:
+        self._flush()
+        return self._ledger
+
+    @property
+    def candidates(self) -> Candidates:
+        self._flush()
+        return self._candidates
+
+    def add(self, events: Stream, stated_time: np.ndarray) -> None:
+        """`events` carry the model's times; `stated_time` is what the input said."""
+        count = len(stated_time)
+        if self._count + count > WAITING_EVENTS:
+            self._flush()
+        if count > WAITING_EVENTS:
+            self._enter(events, stated_time)
+            return
+        features = np.asarray(events.features)
+        self._waiting.append((events.src, events.dst, events.time, features, stated_time))
+        self._count += count
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"ledger": self.ledger.state_dict(), "candidates": self.candidates.state_dict()}
+
+    def _flush(self) -> None:
+        if self._waiting:
+            *columns, stated_time = map(np.concatenate, zip(*self._waiting, strict=True))
+            self._waiting, self._count = [], 0
+            self._enter(Stream(*columns), stated_time)
+
+    def _enter(self, events: Stream, stated_time: np.ndarray) -> None:
+        for start in range(0, len(events), EVENTS_PER_PIECE):
+            rows = slice(start, start + EVENTS_PER_PIECE)
+            piece, stated = events[rows], stated_time[rows].copy()
+            self._candidates.add(piece.src, piece.dst, piece.time)
+            self._ledger.add(stated, event_hashes(replace(piece, time=stated), self._undirected))

@@ -1,0 +1,33 @@
+"""Opens a saved run as the object that made it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dgnn_fast.errors import InputError
+from dgnn_fast.tasks.live.model import Model
+from dgnn_fast.tasks.runs.store import Run, RunFolder
+
+
+def load(path: str | os.PathLike[str], device: str = "auto") -> Model:
+    """The saved model with all its state, on `device` whatever it was saved on."""
+    folder = RunFolder(path)
+    return _as_model(folder, folder.load(), device)
+
+
+@contextmanager
+def editing(path: str | os.PathLike[str], device: str = "auto") -> Iterator[Model]:
+    """As `load`, with other writers kept waiting until the block ends."""
+    folder = RunFolder(path)
+    with folder.editing() as run:
+        yield _as_model(folder, run, device)
+
+
+def _as_model(folder: RunFolder, run: Run, device: str) -> Model:
+    if run.kind == "detector":
+        raise InputError(
+            f"{folder.name} holds a detector; use `dgnn-fast detect DATA --run`, or Detector.load"
+        )
+    return Model.from_run(run, device, folder)
