@@ -8,7 +8,7 @@
 namespace dgnn::history {
 
 constexpr int kRecordFeatures = 3 + kScales;
-constexpr int kNodeFeatures = 2 * kRecordFeatures + 3;
+constexpr int kNodeFeatures = 2 * kRecordFeatures + 5;
 constexpr int kStreamFeatures = 3;
 constexpr int kPlaceFeatures = 3;
 constexpr int kWeights = 4;
@@ -17,7 +17,6 @@ constexpr int kFeatures = 2 * kRecordFeatures + kScales + 2 * kNodeFeatures + kS
 
 constexpr int kPathPartners = 16;       // Paths leave the source by its latest partners only.
 constexpr int kTransitionPartners = 8;  // Whose followers count as transitions.
-constexpr double kAgeUnitsPerScale = 100;
 
 // Writes one row's features from left to right.
 class FeatureWriter {
@@ -47,6 +46,8 @@ class FeatureWriter {
     put_age(node.seen() ? time_ - node.first_time : 0);
     put(node.degree);
     put(node.novelty);
+    put(std::exp(node.taste.idle) - 1);
+    put(std::exp(node.taste.degree) - 1);
   }
 
   // In percent, as of the whole's last event, so that it says something however long ago that was.

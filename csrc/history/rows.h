@@ -11,6 +11,7 @@ namespace dgnn::history {
 constexpr int kScales = 4;
 constexpr int kPartners = 32;
 constexpr int kFollowers = 16;
+constexpr double kAgeUnitsPerScale = 100;  // Ages count in hundredths of the shortest time scale.
 
 // A view of a tensor's rows. Links between rows come from saved files, so each is checked.
 template <typename Row>
@@ -98,6 +99,11 @@ struct Contacts {
   }
 };
 
+// What a node is like when it is met, through log1p.
+struct Profile {
+  float idle, degree;
+};
+
 struct Node {
   // Where in the saved rows this node's copy may lie; in a copy, whose it is.
   int32_t saved;
@@ -107,6 +113,7 @@ struct Node {
   double first_time;
   uint32_t degree;
   float novelty;  // A moving average of whether its partner was new.
+  Profile taste;  // A moving average over its new partners.
   int64_t last_destination;
   Contacts<kPartners> partners;
   Contacts<kFollowers> followers;  // Where sources went next after coming here.

@@ -25,6 +25,7 @@ class Writer {
     Record& record = edit_pair(src, dst);
     record = forward;
     record.add(now, header_.time_scales);
+    if (is_new) introduce(src, dst, time);
     meet(src, dst, time, is_new);
     if (src != dst) meet(dst, src, time, is_new);
     send(src, dst, now);
@@ -60,7 +61,8 @@ class Writer {
   }
 
  private:
-  static constexpr float kNoveltyRate = 0.1f;
+  static constexpr float kAveragingRate = 0.1f;
+  static constexpr double kLongestIdle = 1e6;  // Also stands for a node never seen.
 
   void move_to(double time) {
     if (!header_.changes++ || time > header_.newest) {
@@ -101,12 +103,31 @@ class Writer {
     return state_.pairs.use(key, header_.max_pairs);
   }
 
+  Profile profile(const Node& node, double time) const {
+    double idle = kLongestIdle;
+    for (const Record* record : {&node.sent, &node.received}) {
+      if (!record->count) continue;
+      idle = std::min(idle, record->age(time) * kAgeUnitsPerScale / header_.time_scales[0]);
+    }
+    return {std::log1p(static_cast<float>(idle)), std::log1p(static_cast<float>(node.degree))};
+  }
+
+  void introduce(int32_t src, int32_t dst, double time) {
+    const auto add_partner = [](Node& node, Profile partner) {
+      const float rate = std::max(kAveragingRate, 1.f / static_cast<float>(++node.degree));
+      node.taste.idle += rate * (partner.idle - node.taste.idle);
+      node.taste.degree += rate * (partner.degree - node.taste.degree);
+    };
+    const Profile source = profile(state_.nodes[src], time);
+    add_partner(edit_node(src), profile(state_.nodes[dst], time));
+    if (src != dst) add_partner(edit_node(dst), source);
+  }
+
   void meet(int32_t id, int32_t partner, double time, bool is_new) {
     Node& node = edit_node(id);
-    node.novelty += (node.seen() ? kNoveltyRate : 1) * (is_new - node.novelty);
+    node.novelty += (node.seen() ? kAveragingRate : 1) * (is_new - node.novelty);
     if (node.novelty < 1e-6f) node.novelty = 0;
     if (!node.seen()) node.first_time = time;
-    node.degree += is_new;
     node.partners.meet(partner, time, state_.nodes[partner].forgotten_until());
   }
 

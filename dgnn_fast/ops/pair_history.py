@@ -14,7 +14,7 @@ from dgnn_fast.errors import InputError
 from dgnn_fast.ops._library import pure
 
 # The sizes of the structs in csrc/history/rows.h, in 8-byte words. The ops check them.
-HEADER_WORDS, NODE_WORDS, PAIR_WORDS = 26, 113, 8
+HEADER_WORDS, NODE_WORDS, PAIR_WORDS = 26, 114, 8
 TIME_SCALES = 4
 MOST_ROWS = 2**31 - 2
 SAVED_ROWS_PER_CHANGE = 4
@@ -26,8 +26,10 @@ def _record(name: str) -> list[str]:
 
 
 def _node(name: str) -> list[str]:
-    own = [f"{name}_{part}" for part in ("tenure", "degree", "novelty")]
-    return _record(f"{name}_sent") + _record(f"{name}_received") + own
+    own = ("tenure", "degree", "novelty", "taste_idle", "taste_degree")
+    return (
+        _record(f"{name}_sent") + _record(f"{name}_received") + [f"{name}_{part}" for part in own]
+    )
 
 
 FEATURES = (

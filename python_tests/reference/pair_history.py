@@ -31,8 +31,8 @@ def features(events, src, dst, now, scales):
             found[f"{name}_decayed_{number}"] = decayed(times, now, scale)
         return times
 
-    def meetings(node):
-        return [(v if u == node else u, time) for u, v, time in past if node in (u, v)]
+    def meetings(node, stop=None):
+        return [(v if u == node else u, time) for u, v, time in past[:stop] if node in (u, v)]
 
     def degree(node):
         return len({partner for partner, _ in meetings(node)})
@@ -56,6 +56,20 @@ def features(events, src, dst, now, scales):
             last[u] = v
         return recent_distinct(steps, 16)
 
+    def taste(node):
+        """Geometric moving averages of how idle and how connected its new partners were."""
+        met, idle, connected = set(), 0, 0
+        for row, (u, v, time) in enumerate(past):
+            partner = v if u == node else u
+            if node not in (u, v) or partner in met:
+                continue
+            met.add(partner)
+            rate, earlier = max(0.1, 1 / len(met)), meetings(partner, row)
+            gap = (time - earlier[-1][1]) / unit if earlier else 1e6
+            idle += rate * (math.log1p(gap) - idle)
+            connected += rate * (math.log1p(len(dict(earlier))) - connected)
+        return math.expm1(idle), math.expm1(connected)
+
     def add_path(name, steps, weight):
         for column, suffix in enumerate(("", "_by_rank", "_by_age")):
             found[name + suffix] += math.prod(step[column] for step in steps)
@@ -73,6 +87,7 @@ def features(events, src, dst, now, scales):
             novelty += 0.1 * ((partner not in met[:row]) - novelty)
         found[f"{name}_tenure"] = (now - meetings(node)[0][1]) / unit if met else 0
         found[f"{name}_degree"], found[f"{name}_novelty"] = degree(node), novelty
+        found[f"{name}_taste_idle"], found[f"{name}_taste_degree"] = taste(node)
         found[f"{name}_rank"] = sum(step[1] for partner, step in partners(other) if partner == node)
     for number, scale in enumerate(scales):
         share = decayed(pair, sent[-1], scale) / decayed(sent, sent[-1], scale) if pair else 0

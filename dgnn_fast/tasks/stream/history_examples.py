@@ -18,7 +18,7 @@ MAX_EVENTS = 200_000  # A longer stream is replayed whole, and this many of its 
 PARTNERS, RANDOM = 3, 3
 STRANGER_SHARE = 0.03
 PAST_BATCH = 200
-PAST_WEIGHT = 0.05
+PAST_WEIGHT = 0.04
 LEFT_OUT = -1e4
 
 # An event's rows: itself, its source's latest partners, random destinations, a pair from the past.

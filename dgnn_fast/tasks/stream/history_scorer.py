@@ -138,6 +138,13 @@ class HistoryScorer(HistoryReader):
             return self._walk(events, queries, logits)
 
 
+def seeded_head(seed: int) -> HistoryHead:
+    """A new head that leaves the caller's random numbers alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return HistoryHead()
+
+
 def _tensor(array: np.ndarray) -> Tensor:
     return torch.from_numpy(array if array.flags.carray else array.copy())
 

@@ -19,7 +19,7 @@ from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.optimizer import FlatAdam
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.stream.history_examples import ROWS, Examples, collect_examples
-from dgnn_fast.tasks.stream.history_scorer import HistoryScorer
+from dgnn_fast.tasks.stream.history_scorer import HistoryScorer, seeded_head
 from dgnn_fast.tasks.stream.protocols import Protocol
 from dgnn_fast.tasks.stream.scorer import Stream
 
@@ -29,7 +29,7 @@ BATCH_EVENTS = 256
 LEAST_STEPS_PER_EPOCH = 64  # A short stream gets smaller batches.
 PEAK_RATE = 5e-3
 WARM_UP = 0.15
-WEIGHT_DECAY = 2.0
+WEIGHT_DECAY = 1.5
 RANKING_WEIGHT = 0.3
 STANDARDIZING_EVENTS = 8192
 
@@ -58,9 +58,7 @@ def train_history(
     protocol: Protocol | None,
 ) -> tuple[HistoryScorer, dict[str, Any]]:
     """A scorer, reset, and its log. `protocol` only gives the log its validation figures."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(settings.seed)
-        head = HistoryHead()
+    head = seeded_head(settings.seed)
     # The spare node stands for destinations that nobody has met.
     scorer = HistoryScorer(new_pair_history(train.time, num_nodes + 1, undirected, settings), head)
     if checkpoint := hooks.load_checkpoint(STAGE):

@@ -11,7 +11,7 @@ import numpy as np
 
 from dgnn_fast.data import Events, FeatureEncoder
 from dgnn_fast.data.splits import split_by_time
-from dgnn_fast.tasks.hooks import Hooks
+from dgnn_fast.tasks.hooks import Hooks, PrefixedHooks
 from dgnn_fast.tasks.settings import LABEL_TASKS, Settings
 from dgnn_fast.tasks.stream.edgebank import EdgeBank
 from dgnn_fast.tasks.stream.history_scorer import HistoryScorer
@@ -62,7 +62,7 @@ def train_stream(events: Events, settings: Settings, hooks: Hooks | None = None)
         hooks.progress("test", 0, 1)
         test, baselines = evaluate_links(predictor, protocol, settings), job.baselines()
         hooks.progress("test", 1, 1)
-    metrics = _metrics(logs, labels, predictor, test, baselines)
+    metrics = _metrics(logs, labels, test, baselines)
 
     if settings.refit:
         started = time.perf_counter()
@@ -96,20 +96,27 @@ class _Job:
         if self.settings.model == "history":
             return StreamPredictor(history, None), logs
 
-        network, logs["network"] = self._train_network(
+        network, logs["dgnn-mn"] = self._train_network(
             self.protocol.train, history, self.settings, self._validation(history)
         )
-        return StreamPredictor(history, network, _network_scores(logs)), logs
+        return StreamPredictor(history, network), logs
 
     def refit(self, logs: Logs) -> tuple[StreamPredictor, LabelModel | None]:
         """Train anew on every event, for as long as validation chose."""
         stream = self.protocol.stream
-        job = replace(self, hooks=_Refitting(self.hooks), settings=replace(self.settings, test=0))
+        hooks = PrefixedHooks(self.hooks, "refit-")
+        job = replace(self, hooks=hooks, settings=replace(self.settings, test=0))
         history, network = job._train_history(stream, None)[0], None
-        if "network" in logs:
-            settings = replace(self.settings, epochs=max(1, logs["network"]["best_epoch"]))
+        if "dgnn-mn" in logs:
+            log = logs["dgnn-mn"]
+            # A correction that was turned down still gives the embeddings of its best epoch.
+            epochs = max(log["curve"], key=lambda point: point["validation"])["epoch"]
+            settings = replace(self.settings, epochs=epochs)
             network = job._train_network(stream, history, settings, None)[0]
-        predictor = StreamPredictor(history, network, _network_scores(logs))
+            if not log["best_epoch"]:
+                for parameter in (network.network.scorer.weight, network.network.scorer.bias):
+                    parameter.data.zero_()
+        predictor = StreamPredictor(history, network)
         job.protocol = Protocol(stream, self.events.num_nodes, job.settings)
         labels = job.fit_labels(predictor)[0]
         if labels is None:
@@ -192,21 +199,13 @@ def _logits_of(history: HistoryScorer, stream: Stream) -> Callable[[Queries], np
     return logits
 
 
-def _network_scores(logs: Logs) -> bool:
-    """Beside pair history, DGNN-MN counts only where it gained on validation."""
-    if "history" not in logs or "network" not in logs:
-        return True
-    return logs["network"]["best_epoch"] > 0
-
-
 def _metrics(
     logs: Logs,
     labels: LabelModel | None,
-    predictor: StreamPredictor,
     test: dict[str, Any],
     baselines: dict[str, Any],
 ) -> dict[str, Any]:
-    last = logs.get("network") or logs.get("history") or {}
+    last = logs.get("dgnn-mn") or logs.get("history") or {}
     curves = {stage: log["curve"] for stage, log in logs.items()}
     if labels is not None:
         curves["labels"] = labels.curve
@@ -220,24 +219,5 @@ def _metrics(
         "curves": curves,
     }
     if len(logs) == 2:
-        metrics["correction_kept"] = predictor.network_scores
+        metrics["correction_kept"] = logs["dgnn-mn"]["best_epoch"] > 0
     return metrics
-
-
-class _Refitting(Hooks):
-    """Keeps the second training's stages and checkpoints apart from the first's."""
-
-    def __init__(self, hooks: Hooks) -> None:
-        self.hooks = hooks
-
-    def note(self, message: str) -> None:
-        self.hooks.note(message)
-
-    def progress(self, stage: str, done: int, total: int, detail: str = "") -> None:
-        self.hooks.progress(f"refit-{stage}", done, total, detail)
-
-    def save_checkpoint(self, stage: str, state: dict[str, Any]) -> None:
-        self.hooks.save_checkpoint(f"refit-{stage}", state)
-
-    def load_checkpoint(self, stage: str) -> dict[str, Any] | None:
-        return self.hooks.load_checkpoint(f"refit-{stage}")

@@ -12,6 +12,7 @@ from dgnn_fast.nn.pair_history import DEFAULT_MAX_PAIRS
 from dgnn_fast.ops.pair_history import NODE_WORDS, PAIR_WORDS
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.stream.history_examples import BYTES_PER_EVENT, MAX_EVENTS
+from dgnn_fast.tasks.stream.network_training import network_preset
 
 WORKING_BYTES_PER_EVENT = 80  # Splits, negatives and batch plans.
 CONTAINER = Path("/sys/fs/cgroup")
@@ -47,8 +48,10 @@ def memory_needs(
         "lower --max-pairs": histories * pairs * 8 * PAIR_WORDS,
     }
     if settings.model == "dgnn-mn":
-        values = ((settings.mails or 10) + 4) * (settings.width or 100) + feature_dim
-        per_node = 4 * values + 300
+        preset = network_preset(settings)
+        per_node = (
+            4 * ((preset.mails + 4) * preset.width + feature_dim) + 16 * preset.neighbors + 140
+        )
         needs["lower --width or --mails, or use --model history"] = copies * num_nodes * per_node
     return needs
 

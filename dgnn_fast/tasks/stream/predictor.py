@@ -7,27 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from dgnn_fast.models.history_head import HistoryHead
 from dgnn_fast.nn import PairHistory
 from dgnn_fast.tasks.stream.edgebank import EdgeBank
-from dgnn_fast.tasks.stream.history_scorer import HistoryReader, HistoryScorer
+from dgnn_fast.tasks.stream.history_scorer import HistoryReader, HistoryScorer, seeded_head
 from dgnn_fast.tasks.stream.network_scorer import NetworkScorer
 from dgnn_fast.tasks.stream.scorer import Queries, Stream
 
 
 class StreamPredictor:
-    """Pair history, DGNN-MN, or both, in which case their logits add up.
+    """Pair history, DGNN-MN, or both, in which case their logits add up."""
 
-    Without `network_scores` DGNN-MN only follows the stream, for its embeddings.
-    """
-
-    def __init__(
-        self,
-        history: HistoryReader | None,
-        network: NetworkScorer | None,
-        network_scores: bool = True,
-    ) -> None:
-        self.history, self.network, self.network_scores = history, network, network_scores
+    def __init__(self, history: HistoryReader | None, network: NetworkScorer | None) -> None:
+        self.history, self.network = history, network
 
     @classmethod
     def from_state_dict(
@@ -36,12 +27,12 @@ class StreamPredictor:
         history: HistoryReader | None = None
         if saved := state.get("history"):
             pairs = PairHistory(0)
-            history = HistoryScorer(pairs, HistoryHead()) if "head" in saved else EdgeBank(pairs)
+            history = HistoryScorer(pairs, seeded_head(0)) if "head" in saved else EdgeBank(pairs)
             history.load_state_dict(saved)
         network = None
         if saved := state.get("network"):
             network = NetworkScorer.from_state_dict(saved, torch.device(device))
-        return cls(history, network, state["network_scores"])
+        return cls(history, network)
 
     @property
     def _parts(self) -> dict[str, HistoryReader | NetworkScorer]:
@@ -51,16 +42,8 @@ class StreamPredictor:
     def advance(
         self, events: Stream | None, queries: Queries | None = None, *, ranking: bool = False
     ) -> np.ndarray:
-        if self.history is None:
-            assert self.network is not None
-            return self.network.advance(events, queries, ranking=ranking)
-        logits = self.history.advance(events, queries, ranking=ranking)
-        if self.network is not None:
-            if self.network_scores and queries is not None:
-                return logits + self.network.advance(events, queries, ranking=ranking)
-            if events is not None:
-                self.network.advance(events)
-        return logits
+        logits = [part.advance(events, queries, ranking=ranking) for part in self._parts.values()]
+        return sum(logits[1:], logits[0])
 
     def recent_partners(self, nodes: np.ndarray) -> np.ndarray:
         """Each node's latest partners [n, k], newest first, padded with -1."""
@@ -87,10 +70,8 @@ class StreamPredictor:
             part.update_nodes(nodes, features, time)
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {name: part.state_dict() for name, part in self._parts.items()}
-        return {**parts, "network_scores": self.network_scores}
+        return {name: part.state_dict() for name, part in self._parts.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._parts.items():
             part.load_state_dict(state[name])
-        self.network_scores = state["network_scores"]
