@@ -27,6 +27,8 @@ class Evaluator:
     - `score(src, dst, t)`: one number for each pair, higher for a likelier link;
     - `observe(src, dst, t)`, also given `features=` if the data has any;
     - `reset()`, to forget every event. Without it, use a new object each time.
+
+    With `dense` they get node numbers and float64 offsets, as in `events.src` and `events.time`.
     """
 
     def __init__(
@@ -37,6 +39,7 @@ class Evaluator:
         validation: float | None = None,
         test: float | None = None,
         seed: int = 0,
+        dense: bool = False,
     ) -> None:
         shares = {k: v for k, v in (("validation", validation), ("test", test)) if v is not None}
         self._tgb, split = None, None
@@ -52,7 +55,7 @@ class Evaluator:
         self._protocol = Protocol(
             stream, events.num_nodes, self._settings, undirected=events.undirected, split=split
         )
-        self._terms = UserTerms.of(events)
+        self._terms, self._dense = UserTerms.of(events), dense
         self._last_model: Any = None
 
     @property
@@ -98,7 +101,8 @@ class Evaluator:
     def _run(
         self, protocol: Protocol, part: str, model: Any, batch: int | None, observed: int | None
     ) -> dict[str, Any]:
-        adapter, start = ModelAdapter(model, self._terms), protocol.split.validation_end
+        adapter = ModelAdapter(model, None if self._dense else self._terms)
+        start = protocol.split.validation_end
         if batch is not None and batch < 1:
             raise InputError(f"batch_size must be at least 1, not {batch}")
         if observed is not None and not 0 <= observed <= start:

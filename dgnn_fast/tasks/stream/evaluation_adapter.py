@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dgnn_fast.data import Events, FeatureTable
+from dgnn_fast.data import Events
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.stream.scorer import Queries, Stream
 
@@ -39,11 +39,12 @@ class ModelAdapter:
     So the figures are free of the future even for a model that ignores time.
     """
 
-    def __init__(self, model: Any, terms: UserTerms) -> None:
+    def __init__(self, model: Any, terms: UserTerms | None) -> None:
         for method in ("score", "observe"):
             if not callable(getattr(model, method, None)):
                 raise InputError(f"the model needs a method {method}(src, dst, t)")
-        self.model, self.terms = model, terms
+        # Copies, so that a model that writes to its arguments cannot change the data.
+        self.model, self.terms = model, terms or (lambda *columns: tuple(map(np.array, columns)))
 
     def advance(
         self, events: Stream | None, queries: Queries | None = None, *, ranking: bool = False
@@ -84,6 +85,4 @@ class ModelAdapter:
 
 def _raw(features: Any) -> np.ndarray:
     """[n, columns]: floats, or objects if a column holds categories."""
-    if isinstance(features, FeatureTable):
-        return np.column_stack(list(features.columns().values()))
-    return np.asarray(features)
+    return np.column_stack(list(features.columns().values()))
