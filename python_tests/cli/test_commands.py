@@ -1,0 +1,176 @@
+import io
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dgnn_fast
+from dgnn_fast.cli import main
+from dgnn_fast.data import generate
+from dgnn_fast.tasks.settings import Settings
+from python_tests.tasks.live.small_runs import FUTURE, PAST, messages
+
+SMALL = "--features amount,channel --width 8 --epochs 1"
+TRAININGS = {
+    "links": "",
+    "labels": "--task edge",
+    "snapshots": "--model dedgcn --every 25 --window 2 --bipartite",
+}
+
+
+def call(line):
+    with pytest.raises(SystemExit) as stopped:
+        main(line.split())
+    return stopped.value.code or 0
+
+
+@pytest.fixture(scope="module")
+def trained_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("commands")
+    for name, frame in {"past": PAST, "future": FUTURE, "all": messages()}.items():
+        frame.to_csv(folder / f"{name}.csv", index=False)
+    FUTURE[["src", "dst"]].to_csv(folder / "pairs.csv", index=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        for name, options in TRAININGS.items():
+            assert call(f"train past.csv --out {name} {SMALL} {options}") == 0
+    return folder
+
+
+@pytest.fixture
+def run(trained_folder, tmp_path, monkeypatch, capsys):
+    """Runs a command that must succeed, beside copies of the runs, and gives its output."""
+    monkeypatch.chdir(shutil.copytree(trained_folder, tmp_path / "work"))
+
+    def run(line):
+        capsys.readouterr()
+        assert call(line) == 0
+        out = capsys.readouterr().out
+        return json.loads(out, parse_constant=pytest.fail) if "--json" in line else out
+
+    return run
+
+
+def test_help_and_the_package_import_neither_torch_nor_pandas():
+    script = (
+        "import atexit, runpy, sys\n"
+        "atexit.register(lambda: print('heavy:', *{'torch', 'pandas'} & set(sys.modules)))\n"
+        "runpy.run_module('dgnn_fast', run_name='__main__')"
+    )
+    root = Path(dgnn_fast.__file__).parents[1]
+    command = [sys.executable, "-c", script, "train", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=root)
+    assert "DATA" in done.stdout and done.stdout.endswith("heavy:\n")
+
+
+def test_every_setting_is_an_option_of_train():
+    from dgnn_fast.cli.train import TRAINING, TUNING
+
+    assert {name.removeprefix("no_") for name in TRAINING | TUNING} == set(vars(Settings()))
+
+
+def test_info_and_inspect(run):
+    assert "cpu" in run("info --json")["backends"]
+    facts = run("inspect past.csv --features amount --json")
+    assert (facts["events"], facts["nodes"], facts["feature_dim"]) == (500, 24, 1)
+    assert (facts["first_time"], facts["last_time"]) == (PAST.time.min(), PAST.time.max())
+    assert "self-loops" in run("inspect past.csv")
+
+
+def test_the_demo_learns(run, monkeypatch):
+    small = generate.demo_stream(events=800, nodes=60)
+    monkeypatch.setattr(generate, "demo_stream", lambda: small)
+    result = run("demo --json")
+    assert result["test"]["ap"] > 0.7 and len(result["recommendations"]) == 5
+
+
+def test_train_and_evaluate_agree(run):
+    result = run("train past.csv --out again --model history --epochs 1 --json")
+    assert {"epochs", "train_seconds", "train_events_per_s"} <= result.keys()
+    assert run("evaluate again --json")["test"] == result["test"]
+    assert run("evaluate again past.csv --json")["test"] == pytest.approx(result["test"])
+    assert "mrr" in run("evaluate again future.csv --protocol tgb")
+    assert Path("again/report.html").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("name", ["links", "snapshots"])
+def test_predict_gives_the_models_answers(run, name):
+    model = dgnn_fast.load(name)
+    listed = run(f"predict {name} --source u3 --top 4 --json")["recommendations"]
+    assert [row["node"] for row in listed] == [node for node, _ in model.recommend("u3", k=4)]
+    for file, time in (("pairs.csv", model.now), ("future.csv", FUTURE.time)):
+        table = pd.read_csv(io.StringIO(run(f"predict {name} --pairs {file}")))
+        assert table.src.tolist() == FUTURE.src.tolist()
+        np.testing.assert_allclose(table.score, model.score(FUTURE.src, FUTURE.dst, time))
+
+
+def test_predict_classifies_events_without_their_labels(run):
+    FUTURE.drop(columns="label").to_csv("new.csv", index=False)
+    run("predict labels --events new.csv --out found.parquet")
+    model, table = dgnn_fast.load("labels"), pd.read_parquet("found.parquet")
+    expected = model.classify(FUTURE.src, FUTURE.dst, FUTURE.time, FUTURE)
+    np.testing.assert_allclose(table.p_spam, expected[:, model.classes.index("spam")], atol=1e-6)
+    assert table.label.tolist() == model.decide(expected).tolist()
+
+
+@pytest.mark.parametrize("name", TRAININGS)
+def test_the_same_file_twice_changes_nothing(run, name):
+    assert run(f"update {name} all.csv --json")["added"] == len(FUTURE)
+    files = {path: path.read_bytes() for path in Path(name).iterdir()}
+    assert run(f"update {name} all.csv --json")["added"] == 0
+    assert files == {path: path.read_bytes() for path in Path(name).iterdir()}
+    assert dgnn_fast.load(name).last_time == FUTURE.time.max()
+
+
+def test_embed_and_cluster(run):
+    run("embed links --out e.csv")
+    table = pd.read_csv("e.csv", index_col="node")
+    np.testing.assert_allclose(table, dgnn_fast.load("links").embed(table.index), atol=1e-6)
+    clusters = run("cluster links --clusters 3 --json")["clusters"]
+    assert set(clusters) == set(PAST.src) and set(clusters.values()) == {0, 1, 2}
+    assert {"src:u1", "dst:u1"} <= set(run("cluster snapshots --clusters 2 --json")["clusters"])
+    assert "u1" in run("cluster snapshots --clusters 2 --side dst --json")["clusters"]
+
+
+@pytest.mark.parametrize(
+    "line, named",
+    [
+        ("train missing.csv --out new", "missing.csv"),
+        ("train past.csv --out links", "--overwrite"),
+        ("train past.csv --out new --model gcn --mails 3", "--mails"),
+        ("train past.csv --out new --epochs many", "--epochs"),
+        ("train past.csv --out past.csv/run", "past.csv/run"),
+        ("inspect past.csv --bipartite --no-bipartite", "not both"),
+        ("evaluate nowhere", "no run"),
+        ("evaluate links --src a", "needs DATA"),
+        ("evaluate links past.csv --protocol dyglib", "when you train"),
+        ("predict links", "give one of"),
+        ("predict links --pairs pairs.csv --top 3", "--top"),
+        ("predict links --pairs past.csv", "before the newest"),
+        ("predict links --events future.csv", "not trained on labels"),
+        ("predict labels --nodes", "belong to events"),
+        ("update links future.csv --late drop", "skip"),
+        ("update nowhere future.csv", "no run"),
+        ("embed links --out e.txt", ".parquet"),
+        ("embed links --out past.csv", "--overwrite"),
+        ("cluster links --clusters 25", "24"),
+    ],
+)
+def test_a_mistake_gives_status_2_and_says_what_to_do(run, capsys, line, named):
+    capsys.readouterr()
+    assert call(line) == 2
+    out, err = capsys.readouterr()
+    assert not out and named in err and err.count("Error") == 1
+    assert not Path("new").exists() and not Path("nowhere").exists()
+
+
+def test_only_the_first_process_prints_or_writes(run, monkeypatch):
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    monkeypatch.setenv("RANK", "1")
+    assert run("embed links --out e.csv") == run("info") == ""
+    assert not Path("e.csv").exists()
