@@ -52,8 +52,9 @@ def assemble(source: Source, layout: Layout, options: ReadOptions, like: Reading
     parts: dict[str, Any] = {"features": _features(source, layout, options, like)[rows]}
     if "weight" in roles:
         weight = to_numbers(roles["weight"], options.decimal, ", as a weight must be")
-        roles["weight"].refuse(np.isnan(weight), "is not a weight; --features allows gaps")
-        parts["weight"] = weight[rows].astype(np.float64)
+        if blank := int(np.isnan(weight).sum()):
+            notes.append(f"{blank:,} weights are gaps")
+        parts["weight"] = weight[rows].astype(np.float64, copy=False)
     if "label" in roles:
         read = to_labels(roles["label"], layout.threshold, options.decimal)
         labels, parts["classes"] = _as_earlier(*read, like, "classes", notes)
@@ -69,7 +70,9 @@ def assemble(source: Source, layout: Layout, options: ReadOptions, like: Reading
         found = _as_earlier(*read_nodes, like, "node_classes", notes)
         parts["node_labels"], parts["node_classes"] = found
     if source.node_features is not None:
-        parts["node_features"] = join_features(source.node_features, ids, options.decimal, notes)
+        parts["node_features"] = join_features(
+            source.node_features, source.node_labels, ids, options.decimal, notes
+        )
     return Events(
         src,
         dst,

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dgnn_fast.data.features import FeatureTable, category_name
+from dgnn_fast.data.files import park
 from dgnn_fast.data.ids import PLAIN_INTEGER
 from dgnn_fast.data.spelling import WITH_UNIT
 from dgnn_fast.data.table import Column, is_gap
@@ -151,7 +152,8 @@ def to_features(
     coded = [column for column in columns if column in categories]
     vectors = {c: _to_matrix(c) for c in columns if c not in coded and c.kind == "vector"}
     width = len(columns) - len(coded) + sum(matrix.shape[1] - 1 for matrix in vectors.values())
-    numbers = np.empty((count, width), np.float32 if width > _WIDE else np.float64)
+    narrow = width > _WIDE or all(column.data.type == pa.float32() for column in columns)
+    numbers = np.empty((count, width), np.float32 if narrow else np.float64)
     codes = np.empty((count, len(coded)), np.int32)
     names: list[str] = []
     levels: dict[str, list[str]] = {}
@@ -176,13 +178,13 @@ def to_features(
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise InputError(f"two feature columns are named {twice!r}; rename one")
-    return FeatureTable(tuple(names), numbers, codes, levels)
+    return FeatureTable(tuple(names), park(numbers), codes, levels)
 
 
 def is_category(column: Column) -> bool:
     """Text, or digits with leading zeros such as postcodes. Amounts such as "12 kg" are not."""
-    if not column.is_text or column.kind in ("vector", "empty"):
-        return False
+    if column.declared_category or not column.is_text or column.kind in ("vector", "empty"):
+        return column.declared_category
     cells = [cell for cell in column.sample(300) if cell]
     if column.kind == "number":
         return any(len(cell) > 1 and cell[0] == "0" and cell.isdigit() for cell in cells)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -12,17 +11,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.tseries.api import guess_datetime_format
 
 from dgnn_fast.data.table import Column
 from dgnn_fast.errors import InputError
 
 ISO = "ISO8601"
 _ZONE = r"\d:?\d\d(\.\d+)? ?([AP]M ?)?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)( \d{4})?$"
-_NUMERIC = re.compile(r"(\d{1,4})([-/.])\d\d?\2(\d{1,4})(.*)")
-_CLOCK = re.compile(
-    r"(\D+)\d\d?:\d\d(:\d\d)?([.,]\d+)?( ?[AP]M)?( ?(?:Z|[+-][\d:]+))?( \w+)?", re.I
-)
+_CLOCK = re.compile(r"(?<!\d)\d\d?:\d\d(:\d\d)?([.,]\d+)?( ?[APap][Mm])?( ?(?:Z|[+-][\d:]+))?")
+_MONTHS = "january february march april may june july august september october november december"
+_WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
 _MAX_SPELLINGS = 8
 
 
@@ -49,7 +46,7 @@ def parse_dates(column: Column, given: str | None, earlier: str | None) -> Dates
         orders = [_day_first(earlier)] if earlier and _day_first(earlier) is not None else None
         dates = _parse_any(column, codes, words, orders or [False, True], earlier)
     if dates.missing.any() and not _roll_over(dates, codes, words):
-        spelled = f" in the format {dates.formats[0]}" if dates.formats else ""
+        spelled = f" ({dates.formats[0]})" if dates.formats else ""
         column.refuse(
             dates.missing[codes],
             f"is not a date{spelled} between 1678 and 2261; mend it, or give --time-format",
@@ -92,50 +89,56 @@ def _parse_any(
             "may have the day or the month first; "
             f"give --time-format {other.formats[0]!r} or {best.formats[0]!r}",
         )
+        if best.formats != other.formats:
+            best.formats = []  # As with 01/01: no order is proved, so a run must not keep one.
     return best
 
 
 def _day_first(spelling: str) -> bool | None:
     """None where the spelling leaves no doubt."""
-    return None if not re.match(r"%[dm]\W%[dm]", spelling) else spelling.startswith("%d")
+    order = re.search(r"%([dm])\W+%[dm]\W+%[Yy]", spelling)
+    return None if not order else order[1] == "d"
 
 
 def _guess_format(word: str, day_first: bool) -> str | None:
     if re.match(r"\d{4}-\d\d-\d\d(?:[T ][\d:.]+ ?(?:Z|[+-][\d:]+)?)?$|\d{8}T", word):
         return ISO
-    if not (numeric := _NUMERIC.fullmatch(word)):
-        if not re.search("[A-Za-z]{3}", word):
-            return None
-        if named := re.fullmatch(r"\d\d?([-/ ]?)[A-Za-z]{3}\1(\d{4}|\d\d)(\D.*)?", word):
-            parts = ("%d", "%b", "%Y" if len(named[2]) == 4 else "%y")
-            return _with_clock(named[1].join(parts), named[3] or "")
-        with warnings.catch_warnings(action="ignore"):
-            guess = guess_datetime_format(word)
-        return guess if guess and "%d" in guess and "%y" in guess.lower() else None
-    first, mark, last, rest = numeric.groups()
-    if len(first) == 4:
-        parts = ("%Y", "%m", "%d")
+    spelling = _CLOCK.sub(_clock_format, word, count=1)
+    spelling = re.sub(r"(?<!%)[A-Za-z]{3,}", _name_format, spelling)
+    sizes = [len(number) for number in re.findall(r"\d+", spelling)]
+    year = "%Y" if 4 in sizes else "%y"
+    if "%b" in spelling.lower():
+        order = [year, "%d"] if sizes[:1] == [4] else ["%d", year]
+    elif sizes[:1] == [4]:
+        order = [year, "%m", "%d"]
+    elif re.match(r"\d+-\d+-\d\d\b", spelling):
+        return None  # Any of the three may be the year.
     else:  # Nobody who writes points puts the month first.
-        year = "%Y" if len(last) == 4 else "%y"
-        parts = ("%d", "%m", year) if day_first or mark == "." else ("%m", "%d", year)
-        if mark == "-" and len(last) == 2:
-            return None  # Any of the three may be the year.
-    return _with_clock(mark.join(parts), rest)
-
-
-def _with_clock(date: str, rest: str) -> str | None:
-    if not rest:
-        return date
-    if not (clock := _CLOCK.fullmatch(rest)):
+        order = ["%d", "%m", year] if day_first or re.match(r"\d+\.", word) else ["%m", "%d", year]
+    if (
+        len(sizes) != len(order)
+        or "?" in spelling
+        or spelling.count("%") > len(set(re.findall("%.", spelling)))
+    ):
         return None
-    gap, seconds, fraction, half, offset, zone = clock.groups("")
-    if zone not in ("", " UTC", " GMT"):
-        return None  # Names such as CST stand for several zones.
-    spelling = f"{date}{gap}{'%I' if half else '%H'}:%M{seconds and ':%S'}"
-    spelling += fraction and f"{fraction[0]}%f"
+    return re.sub(r"\d+", lambda _: order.pop(0), spelling)
+
+
+def _clock_format(clock: re.Match[str]) -> str:
+    seconds, fraction, half, offset = clock.groups("")
+    spelling = f"{'%I' if half else '%H'}:%M{seconds and ':%S'}{fraction and fraction[0] + '%f'}"
     for part, code in ((half, "%p"), (offset, "%z")):
         spelling += part and " " * part.startswith(" ") + code
-    return spelling + zone
+    return spelling
+
+
+def _name_format(name: re.Match[str]) -> str:
+    """A "?" for any other word: a name such as CST stands for several zones."""
+    word = name[0].lower()
+    for names, code in ((_MONTHS, "%b"), (_WEEKDAYS, "%a")):
+        if any(word in (full, full[:3]) for full in names.split()):
+            return code if len(word) == 3 else code.upper()
+    return name[0] if word in ("utc", "gmt") else "?"
 
 
 def _nothing(count: int) -> Dates:
@@ -146,7 +149,9 @@ def _parse(words: pa.Array, spelling: str) -> Dates:
     dates = _nothing(len(words))
     dates.formats.append(spelling)
     if spelling == ISO:
-        for zone in (None, "UTC"):
+        first, last = pc.min_max(words).as_py().values()
+        # Older Arrows wrap a date around if nanoseconds cannot hold it.
+        for zone in (None, "UTC") if first and first >= "1678" and last < "2262" else ():
             with suppress(pa.ArrowInvalid):  # Far quicker, but it cannot say which word is bad.
                 dates.stamps[:] = words.cast(pa.timestamp("ns", zone)).to_numpy()
                 dates.zoned[:] = zone is not None
@@ -158,7 +163,7 @@ def _parse(words: pa.Array, spelling: str) -> Dates:
         zoned = pc.match_substring_regex(words, rf"[T ].*{_ZONE}").fill_null(False)
         dates.zoned[:] = zoned.to_numpy(zero_copy_only=False)
     else:
-        dates.zoned[:] = re.search(r"%[zZ]|(Z|UTC|GMT)$", spelling) is not None
+        dates.zoned[:] = re.search(r"%[zZ]|Z$|UTC|GMT", spelling) is not None
     # pandas reads these two as the present, whatever the format.
     words = pc.if_else(pc.is_in(words, pa.array(["now", "today"], words.type)), None, words)
     # Apart, since pandas 2 lends one word's offset to the next word that has none.

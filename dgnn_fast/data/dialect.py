@@ -151,7 +151,7 @@ def _begin_with_header(dialect: Dialect, rows: list[Row], start: int) -> None:
         dialect.notes.append(f"the header is on line {number}, and the lines above were skipped")
     header[0] = header[0].lstrip("#%").strip()
     extra = _usual_width(body)[0] - len(header)
-    jodie = len(header) == 5 and names.stem(header[1]) in names.ITEMS
+    jodie = len(header) == 5 and "label" in names.words(header[3])
     if (extra >= 0 and body and "features" in names.words(header[-1])) or (extra > 0 and jodie):
         if extra or looks_like(body[0][1][-1]) == "number":
             dialect.group = header.pop()

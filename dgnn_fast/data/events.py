@@ -33,7 +33,7 @@ class Events:
     features: FeatureTable
     ids: NodeIds
     clock: Clock
-    weight: np.ndarray | None = None
+    weight: np.ndarray | None = None  # May be signed; NaN is a gap.
     labels: np.ndarray | None = None
     classes: tuple[int | str, ...] = ()
     node_features: FeatureTable | None = None

@@ -100,7 +100,7 @@ class FeatureTable:
         """Runs of rows, each small enough to load."""
         step = max(1, _BLOCK_CELLS // max(1, len(self.names)))
         for start in range(0, len(self), step):
-            yield self[start : start + step]
+            yield self if len(self) <= step else self[start : start + step]
 
     def columns(self) -> dict[str, np.ndarray]:
         """Each column by name: float64, or objects for a category."""

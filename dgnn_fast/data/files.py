@@ -14,7 +14,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -92,6 +92,15 @@ class File:
         except ValueError as error:
             raise InputError(f"{self.name} is not a .npy matrix of numbers: {error}") from None
         return values.reshape((*shape, 1)[:2], order="F" if fortran else "C")
+
+
+def park(array: np.ndarray) -> np.ndarray:
+    """A large array, moved to a memory-mapped file that has no name, if the cache has room."""
+    if array.nbytes > 2 * _IN_MEMORY_BYTES:
+        with suppress(OSError):
+            buffer = _spool(pa.BufferReader(array.reshape(-1).view(np.uint8).data))
+            return np.frombuffer(buffer, array.dtype).reshape(array.shape)
+    return array
 
 
 def file_at(path: Path, name: str | None = None) -> File:

@@ -20,13 +20,15 @@ _UNIFORM = ("string", "integer", "floating", "boolean", "empty")
 
 
 def frame_table(source: Any, name: str = "the table") -> Table:
-    """From a DataFrame, a mapping of columns, a 2-D array, or anything that exports to Arrow."""
+    """From a DataFrame, a mapping of columns, rows, or anything that exports to Arrow."""
     if isinstance(source, Mapping) and all(np.ndim(values) == 1 for values in source.values()):
         if len({len(values) for values in source.values()}) > 1:
             raise InputError(f"the columns of {name} differ in length")
         source = pd.DataFrame({key: _positional(v) for key, v in source.items()}, copy=False)
     elif isinstance(source, np.ndarray) and (source.ndim == 2 or source.dtype.names):
         source = pd.DataFrame(source)
+    elif isinstance(source, list) and all(isinstance(r, (tuple, list, dict)) for r in source):
+        source = pd.DataFrame(source, dtype=object)
     if isinstance(source, pd.DataFrame):
         if any(source.index.names) or isinstance(source.index, pd.DatetimeIndex):
             repeats = any(level in source.columns for level in source.index.names)
@@ -42,10 +44,20 @@ def frame_table(source: Any, name: str = "the table") -> Table:
         )
     has_header = titles != list(range(len(titles)))
     titles = [str(title).strip() for title in titles] if has_header else position_names(len(titles))
-    columns = [
-        Column(title, _normalise(array), lambda row: f"{name}, row {row}")
-        for title, array in zip(titles, arrays, strict=True)
-    ]
+    columns = []
+    for place, (title, array) in enumerate(zip(titles, arrays, strict=True)):
+        coded = pa.types.is_dictionary(array.type)
+        kind = array.type.value_type if coded else array.type
+        columns.append(
+            Column(
+                title,
+                _normalise(array),
+                lambda row: f"{name}, row {row}",
+                alias=None if has_header else str(place),
+                declared_text=pa.types.is_string(kind) or pa.types.is_large_string(kind),
+                declared_category=coded,
+            )
+        )
     return Table(name, columns, has_header)
 
 
@@ -90,12 +102,15 @@ def _positional(values: Any) -> Any:
 
 
 def _to_arrow(series: pd.Series) -> Any:
+    if isinstance(series.dtype, pd.PeriodDtype):
+        series = series.dt.to_timestamp()
     mixed = series.dtype == object and pd.api.types.infer_dtype(series) not in _UNIFORM
     if not mixed or isinstance(series.iloc[0], (list, np.ndarray)):
         try:
             return pa.array(series, from_pandas=True)
         except (pa.ArrowException, OverflowError):
-            pass  # Such as integers past 64 bits, which text holds.
+            if pd.api.types.infer_dtype(series) == "integer":  # Past 64 bits: digits, not text.
+                return pa.array([category_name(cell).encode() for cell in series], pa.binary())
     return pa.array(["" if cell is pd.NaT else category_name(cell) for cell in series], pa.string())
 
 
@@ -105,11 +120,13 @@ def _normalise(array: Any) -> pa.ChunkedArray:
 
 
 def _normalise_chunk(chunk: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(chunk.type):  # A categorical, even of numbers, is text.
-        chunk = chunk.dictionary_decode().cast(pa.string())
+    if pa.types.is_dictionary(chunk.type):
+        chunk = chunk.dictionary_decode()
     kind, types = chunk.type, pa.types
     if types.is_boolean(kind):
         return chunk.cast(pa.int8())
+    if types.is_float16(kind):
+        return pa.array(chunk.to_numpy(zero_copy_only=False).astype(np.float32))
     if types.is_date(kind):
         return chunk.cast(pa.timestamp("ms"))
     if types.is_duration(kind):

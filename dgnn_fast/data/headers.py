@@ -6,11 +6,9 @@ from typing import Any
 
 from dgnn_fast.data import names
 from dgnn_fast.data.cells import MAX_CLASSES
-from dgnn_fast.data.options import ReadOptions
+from dgnn_fast.data.options import NAMED_ROLES, ReadOptions
 from dgnn_fast.data.table import Column, Table
 from dgnn_fast.errors import InputError
-
-NAMED_ROLES = ("src", "dst", "time", "label", "weight")
 
 
 def assign_by_name(

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from dgnn_fast.data import names
 from dgnn_fast.data.cells import is_category
 from dgnn_fast.data.encoder import MAX_LEVELS
-from dgnn_fast.data.headers import NAMED_ROLES, assign_by_name
-from dgnn_fast.data.options import ReadOptions
+from dgnn_fast.data.headers import assign_by_name
+from dgnn_fast.data.options import NAMED_ROLES, ReadOptions
 from dgnn_fast.data.positions import guess_roles, is_signed_rating
 from dgnn_fast.data.table import Column, Table
 from dgnn_fast.data.times import join_date_and_clock
@@ -176,6 +176,8 @@ def _why_unused(column: Column) -> str | None:
     if column.kind in ("date", "clock"):
         return "another time"
     if is_category(column):
+        if names.is_prose(column.name):
+            return "free text"
         cells = column.sample(5000)
         distinct = len(set(cells))
         return (

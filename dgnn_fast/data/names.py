@@ -34,6 +34,7 @@ LABELS = (
 )  # fmt: skip
 _OUTCOME_WORDS = {"label", "class", "fraud", "anomaly", "outcome", "laundering", "spam", "truth"}
 WEIGHTS = ("weight", "weights", "edgeweight", "w")
+_PROSE = {"remark", "note", "comment", "description", "memo", "text", "message", "subject", "body"}
 _SPLITS = {"extroll", "introll", "split", "fold", "trainmask", "valmask", "testmask"}
 _KEY_WORDS = {"id", "idx", "index", "eid", "uuid", "guid", "row", "rowid", "unnamed", "hash"}
 
@@ -81,6 +82,10 @@ def why_no_feature(name: str) -> str | None:
     if parts[-1] in TIMES - {"t", "time"} or plain(name) in TIMES | {"date"} or parts[-1] == "at":
         return "another time"
     return None
+
+
+def is_prose(name: str) -> bool:
+    return "".join(words(name)[-1:]).removesuffix("s") in _PROSE
 
 
 def is_known(name: str) -> bool:

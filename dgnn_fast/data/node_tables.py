@@ -31,7 +31,8 @@ def open_node_table(source: Any, opener: Opener, option: str) -> Table | np.ndar
         is_array = files[0].start().startswith(b"\x93NUMPY")
         return files[0].matrix() if is_array else opener.table(files[0])
     if isinstance(source, (Mapping, pd.Series)):
-        source = {"node": list(source.keys()), "value": [value for _, value in source.items()]}
+        values = [value for _, value in source.items()]
+        source = {"node": list(source.keys()), option.removeprefix("--node-"): values}
         return frame_table(pd.DataFrame(source, dtype=object), option)
     if isinstance(source, pd.DataFrame) and source.index.name is None:
         has_ids = any(names.stem(str(name)) in ("node", "id") for name in source.columns)
@@ -92,8 +93,13 @@ def reclass(labels: np.ndarray, classes: list[int | str], wanted: list[int | str
 
 
 def join_features(
-    source: Table | np.ndarray, ids: NodeIds, decimal: str | None, notes: list[str]
+    source: Table | np.ndarray,
+    labels: Table | np.ndarray | None,
+    ids: NodeIds,
+    decimal: str | None,
+    notes: list[str],
 ) -> FeatureTable:
+    """A column named as the one in the table of `labels` is left out: labels are never inputs."""
     if isinstance(source, np.ndarray):
         return _index_features(source, ids)
     nodes, rest = _match(source, ids, notes)
@@ -102,9 +108,12 @@ def join_features(
     rows[nodes[matched]] = matched
     if len(again := matched[rows[nodes[matched]] != matched]):
         raise InputError(f"{rest[0].place(int(again[-1]))}: this node has an earlier row too")
-    columns = [
-        c for c in rest if c.kind not in ("empty", "date") and not names.why_no_feature(c.name)
-    ]
+    barred = {c.name for c in rest if c.kind in ("empty", "date") or names.why_no_feature(c.name)}
+    if any(column.name == "x" for column in rest):
+        barred.discard("y")  # A coordinate, then.
+    if isinstance(labels, Table) and labels.has_header and len(labels.columns) == 2:
+        barred |= {column.name for column in labels.columns}
+    columns = [column for column in rest if column.name not in barred]
     if unused := [column.name or "(unnamed)" for column in rest if column not in columns]:
         notes.append(f"unused in {source.name}: {list_names(unused)}")
     if not columns:

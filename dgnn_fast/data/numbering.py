@@ -14,6 +14,7 @@ from dgnn_fast.data.ids import PLAIN_INTEGER, Id, NodeIds, clean_text
 from dgnn_fast.data.table import Column
 
 _FLOAT = re.compile(r"-?(0|[1-9]\d*)\.(0+|\d+[eE]\+\d\d)")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3}){1,6}")  # A spreadsheet's number format.
 _BLOCK = 1 << 20
 
 
@@ -33,11 +34,12 @@ class IdColumn:
         if self.is_text and not text:
             odd = np.array([not PLAIN_INTEGER.fullmatch(str(key)) for key in self.keys])
             self.column.refuse(odd[self.codes], "is text, but the run's ids are integers")
-        return [str(key) for key in self.keys] if text else self.keys
+        convert = str if text else int
+        return self.keys if self.is_text == text else [convert(key) for key in self.keys]
 
 
 def read_ids(column: Column) -> IdColumn:
-    """Integers if every id is spelled as one, else text."""
+    """Integers if every id is spelled as one, and its source does not call it text."""
     if not column.is_text and column.kind != "date":
         if column.data.null_count:
             column.refuse(column.data.is_null().to_numpy(), "is not an id")
@@ -57,8 +59,10 @@ def read_ids(column: Column) -> IdColumn:
     texts = [clean_text(word) for word in encoded.dictionary.to_pylist()]
     if "" in texts:
         column.refuse(codes == texts.index(""), "is not an id")
-    if all(PLAIN_INTEGER.fullmatch(text) for text in texts):
-        return IdColumn(column, codes, [int(text) for text in texts])
+    if column.declared_text:
+        return IdColumn(column, codes, list(texts))
+    if all(PLAIN_INTEGER.fullmatch(text) or _GROUPED.fullmatch(text) for text in texts):
+        return IdColumn(column, codes, [int(text.replace(",", "")) for text in texts])
     floats = [_FLOAT.fullmatch(text) for text in texts]
     for place, match in enumerate(floats):
         if match and _lost_digits(Decimal(match[0])):

@@ -6,12 +6,14 @@ import codecs
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from numbers import Real
 from typing import Any
 
 from dgnn_fast.data.clock import unit_named, zone_named
 from dgnn_fast.errors import InputError
 
-ROLES = ("src", "dst", "time", "weight", "label", "src_label", "dst_label", "feature", "_")
+NAMED_ROLES = ("src", "dst", "time", "label", "weight")
+ROLES = (*NAMED_ROLES, "src_label", "dst_label", "feature", "_")
 
 
 @dataclass
@@ -48,6 +50,9 @@ class ReadOptions:
         self.columns, self.features, self.categories = map(
             _as_names, (self.columns, self.features, self.categories)
         )
+        for role in NAMED_ROLES:  # A DataFrame's columns may be named by numbers.
+            if (name := getattr(self, role)) is not None:
+                setattr(self, role, str(name))
         if self.columns is not None:
             self.columns = [role.lower() for role in self.columns]
             self._check_columns(self.columns)
@@ -57,11 +62,15 @@ class ReadOptions:
                 raise InputError("--time-format is for dates and --time-unit for numbers; give one")
         if self.timezone is not None:
             zone_named(self.timezone)
-        if self.label_threshold is not None and not math.isfinite(self.label_threshold):
+        if self.time_format not in (None, "excel", "ISO8601") and "%" not in str(self.time_format):
+            raise InputError("--time-format takes strptime's codes, as in %d/%m/%Y, or excel")
+        threshold = self.label_threshold
+        if threshold is not None and not (isinstance(threshold, Real) and math.isfinite(threshold)):
             raise InputError("--label-threshold must be a finite number")
         if self.decimal not in (None, ".", ","):
             raise InputError("--decimal must be '.' or ','")
         try:
+            "a".encode(self.encoding or "utf-8")
             self.encoding = self.encoding and codecs.lookup(self.encoding).name
         except LookupError:
             raise InputError(f"--encoding: {self.encoding!r} is not a known encoding") from None

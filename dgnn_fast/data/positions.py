@@ -63,6 +63,13 @@ class _Profile:
             len(numbers) and (numbers == numbers.round()).all() and abs(numbers).max() <= 10
         )
 
+    @property
+    def like_weights(self) -> bool:
+        few = len(self.values) > 20 and (
+            self.small_integers or 1 < self.distinct < len(self.values) / 10
+        )
+        return bool(few or abs(self.numbers).max(initial=0) <= 1)
+
     def overlap(self, other: _Profile) -> float:
         """The two ends of events draw on the same ids; an id and a time seldom do."""
         ours, theirs = set(self.values), set(other.values)
@@ -147,6 +154,8 @@ def _find_time(profiles: list[_Profile], konect: bool, needed: bool) -> int | No
         ]
         if len(varied) == 1 and not profiles[varied[0]].small_integers:
             return varied[0]
+        if len(profiles) == 3 and later and not third.like_weights:
+            return 2
     return None
 
 

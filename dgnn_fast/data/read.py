@@ -19,7 +19,7 @@ from dgnn_fast.data.events import Events
 from dgnn_fast.data.layout import Layout, choose_layout
 from dgnn_fast.data.node_tables import open_node_table
 from dgnn_fast.data.numbering import read_ids
-from dgnn_fast.data.options import ReadOptions
+from dgnn_fast.data.options import NAMED_ROLES, ReadOptions
 from dgnn_fast.data.sources import Opener, Source
 from dgnn_fast.data.summary import describe
 from dgnn_fast.data.table import Column, join_chunks
@@ -163,7 +163,7 @@ def _open_node_tables(
 def _record(events: Events, layout: Layout, options: ReadOptions) -> dict[str, Any]:
     """The options as resolved, in JSON values: all that reading later input needs."""
     record = vars(options).copy()
-    for role in ("src", "dst", "time", "label", "weight"):
+    for role in NAMED_ROLES:
         record[role] = layout.roles[role].name if role in layout.roles else None
     for key in _NODE_OPTIONS:
         is_path = isinstance(record[key], (str, os.PathLike))

@@ -41,7 +41,7 @@ class Source:
     table: Table
     edge_features: FeatureTable | None = None
     node_features: Table | np.ndarray | None = None  # An array has a row for each id from 0.
-    node_labels: Table | None = None
+    node_labels: Table | np.ndarray | None = None
     stamps: Column | None = None  # The time in each file's name, if every file has one.
     sizes: list[int] = field(default_factory=list)  # The rows of each file.
     stepped: bool = False  # Whether each distinct time is a snapshot.
@@ -178,7 +178,7 @@ def _name_stamps(files: list[File]) -> np.ndarray | None:
     dates = [_name_date(file.base) or _name_date(file.name) for file in files]
     if all(dates):
         return np.array(dates, dtype="datetime64[s]")
-    numbers = [re.findall(r"\d{1,18}", file.name) for file in files]
+    numbers = [re.findall(r"\d{1,18}", file.name.removesuffix(".bz2")) for file in files]
     if any(dates) or len({len(found) for found in numbers}) > 1:
         return None
     columns = [np.array(column, dtype=np.int64) for column in zip(*numbers, strict=True)]

@@ -27,6 +27,8 @@ class Column:
     place: Callable[[int], str]  # Where a row is, for messages: "a.csv, line 7".
     alias: str | None = None
     delimiter: str | None = None
+    declared_text: bool = False  # A typed source says so, even if every cell is digits.
+    declared_category: bool = False
 
     def __len__(self) -> int:
         return len(self.data)
@@ -143,7 +145,13 @@ def concatenate(name: str, tables: list[Table]) -> Table:
     """Tables with the same columns, one below the other."""
     first = tables[0]
     for table in tables:
-        if [column.name for column in table.columns] != [column.name for column in first.columns]:
+        same = [c.name for c in table.columns] == [c.name for c in first.columns]
+        # Names that stand only in a comment need not stand in every file.
+        named = [part for part in (first, table) if part.has_header]
+        optional = (
+            len(named) == 1 and named[0].comments and len(table.columns) == len(first.columns)
+        )
+        if not (same or optional):
             raise InputError(
                 f"{table.name} has the columns {table.listing()}, "
                 f"but {first.name} has {first.listing()}"

@@ -145,7 +145,6 @@ def _refuse_disguised_dates(column: Column, values: np.ndarray) -> None:
 
 def _read_dates(column: Column, options: ReadOptions, known: Clock | None) -> Times:
     zone = options.timezone or (known.timezone if known else "UTC")
-    own_zone = getattr(column.data.type, "tz", None)
     if options.time_format == "excel":
         days = to_numbers(column, options.decimal) - _SPREADSHEET_EPOCH
         column.refuse(~(np.abs(days) < 100_000), "is not a spreadsheet's date")
@@ -154,14 +153,14 @@ def _read_dates(column: Column, options: ReadOptions, known: Clock | None) -> Ti
     elif column.kind == "date" and not column.is_text:
         stamps = in_nanoseconds(column.data.to_numpy())
         column.refuse(np.isnat(stamps), "is not a date between 1678 and 2261")
-        dates = Dates(stamps, np.full(len(stamps), own_zone is not None))
+        dates = Dates(stamps, np.full(len(stamps), column.data.type.tz is not None))
     else:
         dates = parse_dates(column, options.time_format, known.time_format if known else None)
     if options.time_unit not in (None, "s") and not known:
         raise InputError(f"--time-unit is for numbers, but {column.title} holds dates")
     notes = [dates.note] if dates.note else []
     if dates.zoned.all():
-        zone = options.timezone or own_zone or ("UTC" if _all_utc(column) else None)
+        zone = options.timezone or _one_zone(column)
     else:
         if zone is None or (dates.zoned.any() and not options.timezone):
             column.refuse(~dates.zoned, "names no zone, but other times do; give --timezone")
@@ -178,10 +177,17 @@ def _read_dates(column: Column, options: ReadOptions, known: Clock | None) -> Ti
     return Times(dates.stamps, Clock(origin, True, "s", zone, spelling), notes)
 
 
-def _all_utc(column: Column) -> bool:
-    return all(
-        cell.endswith(("Z", "UTC", "GMT", "+00:00", "+0000", "+00")) for cell in column.sample(300)
-    )
+def _one_zone(column: Column) -> str | None:
+    """The zone of a column of zoned dates, where it has one that later dates can share."""
+    if column.is_text:
+        marks = ("Z", "UTC", "GMT", "+00:00", "+0000", "+00")
+        return "UTC" if all(cell.endswith(marks) for cell in column.sample(300)) else None
+    zone = getattr(column.data.type, "tz", "")
+    try:
+        zone_named(zone)
+    except InputError:
+        return None
+    return zone
 
 
 def _localise(column: Column, dates: Dates, zone: str) -> None:

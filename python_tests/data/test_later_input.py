@@ -53,6 +53,7 @@ def test_a_run_keeps_its_names_format_zone_and_classes(read, content):
         (UNIX, "1 007 1700000100\n", {}, "line 1.*'007' is text"),
         (UNIX, "1 2 1700000100000\n", {}, "--time-unit"),
         (UNIX, "1 2 1700000100\n", {"bipartite": True}, "--bipartite differs"),
+        ("src,dst,t\n1,2,01/01/2024\n", "src,dst,t\n1,2,02/03/2024\n", {}, "--time-format"),
         ("src,dst,t\n1,2,5\n", "src,dst,t\n1,2,2024-01-01\n", {}, "plain numbers"),
         ("src,dst,t\n1,2,13/01/2024\n", "src,dst,t\n1,2,01/14/2024\n", {}, "line 2.*not a date"),
         (

@@ -170,6 +170,7 @@ def test_only_features_become_features():
             "isFlaggedFraud": COLUMNS["flag"],
             "ext_roll": COLUMNS["flag"],
             "text": [f"message {row}" for row in range(COUNT)],
+            "remarks": COLUMNS["kind"],
             "amount": COLUMNS["share"],
             "channel": COLUMNS["kind"],
             "store": COLUMNS["count"],
@@ -179,7 +180,7 @@ def test_only_features_become_features():
     assert events.features.names == ("amount", "channel", "store")
     assert list(events.features.levels) == ["channel", "store"]
     assert np.array_equal(events.labels, COLUMNS["flag"])
-    for name in ("order_id", "isFlaggedFraud", "ext_roll", "text", "updated_at"):
+    for name in ("order_id", "isFlaggedFraud", "ext_roll", "text", "remarks", "updated_at"):
         assert name in events.summary.split("unused")[1]
     assert read_events(frame, features="order_id").features.names == ("order_id",)
     assert read_events(frame, features="").features.names == ()

@@ -138,7 +138,7 @@ def test_elliptic(tmp_path, form):
 @FORMS
 def test_a_file_per_snapshot(tmp_path, form):
     members = {
-        "b20240105.txt": "# FromNodeId\tToNodeId\n3\t1\n",
+        "b20240105.txt": "3\t1\n",
         "c20240101.txt": "# Undirected graph\n# FromNodeId\tToNodeId\n1\t2\n2\t1\n",
         "a20240102.txt": "",
         "README.txt": "about these files",
@@ -216,6 +216,10 @@ def test_node_tables_join_by_id(tmp_path):
         "city": ["Rome", "Oslo", ""]
     }
     assert read_events(rows, node_labels={"b": 1, "c": 0}).node_labels.tolist() == [-1, 1, 0]
+    cities = pd.DataFrame({"city": ["Rome", "Oslo"]}, index=["a", "b"])
+    assert read_events(rows, node_labels=cities, node_features=features).node_features.names == (
+        "age",
+    )
     for content, message in (("a,x\nb,y\na,z\n", "line 3.*earlier label"), ("q,x\n", "no node")):
         labels.write_text(content)
         with pytest.raises(InputError, match=message):
@@ -242,6 +246,25 @@ def test_typed_columns_from_frames_and_parquet(tmp_path):
         assert back["time"].tolist() == frame["when"].tolist()[::-1]
         assert back.iloc[:, 3:].to_numpy().tolist() == [["", 0, 3, 4], ["web", 1, 1, 2]]
         assert events.clock.timezone == "Asia/Tokyo"
+
+
+@pytest.mark.parametrize(
+    ("column", "ids"),
+    [(["1", "2"], ["1", "2"]), (pd.Categorical([1, 2]), [1, 2]), ([2**70, 1], [2**70, 1])],
+)
+def test_a_frame_keeps_the_type_of_its_ids(column, ids):
+    events = read_events(pd.DataFrame({"src": column, "dst": column, "time": [1, 2]}))
+    assert events.ids.names().tolist() == ids
+    later = read_events([("1", 1, 3)], like=events, columns="src,dst,time")
+    assert later.num_nodes == 2
+
+
+def test_a_large_table_of_features_leaves_memory(monkeypatch):
+    monkeypatch.setattr(files, "_IN_MEMORY_BYTES", 0)
+    values = np.random.default_rng(0).random(600_000)
+    events = read_events(dict.fromkeys(("src", "dst", "t"), np.zeros(600_000, int)) | {"x": values})
+    assert not events.features.numbers.flags.writeable
+    assert np.array_equal(events.features.columns()["x"], values)
 
 
 @pytest.mark.parametrize(
