@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from dgnn_fast.cli import data, demo, embeddings, predict, runs, train
+from dgnn_fast.cli import data, demo, detect, embeddings, predict, runs, train
 from dgnn_fast.cli.output import first_process_only, printable, speaks
 from dgnn_fast.errors import InputError
 
@@ -30,6 +30,7 @@ app.command()(first_process_only(predict.predict))
 app.command()(first_process_only(runs.update))
 app.command()(first_process_only(embeddings.embed))
 app.command()(first_process_only(embeddings.cluster))
+app.command()(first_process_only(detect.detect))
 
 
 @app.callback()

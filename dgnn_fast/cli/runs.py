@@ -33,6 +33,8 @@ def evaluate(
         from dgnn_fast.tasks.runs.store import RunFolder
 
         saved = RunFolder(run).load()
+        if saved.kind == "detector":
+            raise InputError(f"{run} holds a detector, which has no test; see its report.html")
         result, name = saved.metrics, saved.settings.get("model", saved.kind)
         if not result.get("test") and "mean_cosine" not in result:
             raise InputError(f"{run} was not tested when it was trained; give newer events as DATA")

@@ -6,7 +6,7 @@ import csv
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from zipfile import BadZipFile
 
 import numpy as np
@@ -73,7 +73,7 @@ def write_csv(file: BinaryIO, columns: Columns) -> None:
 
 
 def _as_table(columns: Columns) -> pa.Table:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, values in columns.items():
         if values.ndim == 2:
             flat |= {f"{name}_{place}": column for place, column in enumerate(values.T)}

@@ -35,7 +35,7 @@ def figure_table(metrics: dict[str, Any], model: str) -> tuple[list[str], list[l
     rows = [
         [name, value, *(other.get(name) for other in baselines.values()), MEANINGS.get(name, "")]
         for name, value in figures.items()
-        if value is None or isinstance(value, int | float)
+        if value is None or (isinstance(value, int | float) and not isinstance(value, bool))
     ]
     return ["test", model, *baselines, ""], rows
 

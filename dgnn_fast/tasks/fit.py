@@ -144,6 +144,6 @@ def _over_seeds(results: list[dict[str, Any]]) -> dict[str, Any]:
     mean, deviation = dict(results[0]["test"]), {}
     for name in mean:
         values = [result["test"].get(name) for result in results]
-        if all(isinstance(value, int | float) for value in values):
+        if all(isinstance(value, float) for value in values):
             mean[name], deviation[name] = float(np.mean(values)), float(np.std(values, ddof=1))
     return {"test": mean, "test_std": deviation, "seeds": results}

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.live.model import Model
-from dgnn_fast.tasks.runs.store import Run, RunFolder
+from dgnn_fast.tasks.runs.store import MANIFEST, Run, RunFolder
 
 
 def load(path: str | os.PathLike[str], device: str = "auto") -> Model:
@@ -30,4 +30,7 @@ def _as_model(folder: RunFolder, run: Run, device: str) -> Model:
         raise InputError(
             f"{folder.name} holds a detector; use `dgnn-fast detect DATA --run`, or Detector.load"
         )
-    return Model.from_run(run, device, folder)
+    try:
+        return Model.from_run(run, device, folder)
+    except (KeyError, TypeError) as error:  # The state has a checksum, but run.json can be edited.
+        raise folder.damaged(f"{MANIFEST} does not fit the state ({error})") from error

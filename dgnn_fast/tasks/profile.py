@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dgnn_fast.data import Events, FeatureEncoder
+from dgnn_fast.data.clock import unix_unit
 from dgnn_fast.data.features import list_names
 
 ACTIVITY_BINS = 120
@@ -23,6 +24,7 @@ def profile_events(events: Events) -> dict[str, Any]:
     ties = np.diff(np.flatnonzero(time[1:] != time[:-1]), prepend=-1, append=len(time) - 1)
     degrees = np.bincount(src, minlength=events.num_nodes)
     degrees += np.bincount(dst[src != dst], minlength=events.num_nodes)
+    unit = unix_unit(events.first_time)
     edges = np.linspace(time[0], time[-1], min(ACTIVITY_BINS, len(ties)) + 1)
     return {
         "events": len(events),
@@ -35,7 +37,7 @@ def profile_events(events: Events) -> dict[str, Any]:
         "first_time": events.first_time,
         "last_time": events.last_time,
         "period": f"{clock.format(time[0])} to {clock.format(time[-1])}",
-        "dated": clock.dates,
+        "unix_unit": "s" if clock.dates else unit if unit == unix_unit(events.last_time) else None,
         "distinct_times": len(ties),
         "largest_tie": int(ties.max()),
         "snapshot_files": None if events.snapshot_times is None else len(events.snapshot_times),

@@ -159,7 +159,11 @@ def _checked(name: str, value: Any) -> Any:
         return value
     if name in WHOLE_RANGES:
         low, high = WHOLE_RANGES[name]
-        if isinstance(value, bool) or not isinstance(value, Integral) or not low <= value <= high:
+        if (
+            isinstance(value, bool)
+            or not isinstance(value, Integral)
+            or not low <= int(value) <= high
+        ):
             raise refuse(f"a whole number from {low} to {high:,}")
         return int(value)
     if name in REAL_RANGES:

@@ -18,9 +18,11 @@ EVENTS_PER_PIECE = 1 << 21
 class Journal:
     """A ledger and the candidates. Small calls wait and are entered together, for speed."""
 
-    def __init__(self, undirected: bool, state: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, undirected: bool, with_features: bool, state: dict[str, Any] | None = None
+    ) -> None:
         state = state or {}
-        self._undirected = undirected
+        self._undirected, self._with_features = undirected, with_features
         self._ledger = Ledger(state.get("ledger"))
         self._candidates = Candidates(undirected, state.get("candidates"))
         self._waiting: list[tuple[Any, ...]] = []
@@ -35,6 +37,12 @@ class Journal:
     def candidates(self) -> Candidates:
         self._flush()
         return self._candidates
+
+    def hashes(self, events: Stream) -> np.ndarray:
+        """Features tell events apart only where the model reads them."""
+        if not self._with_features:
+            events = replace(events, features=np.empty((len(events), 0), np.float32))
+        return event_hashes(events, self._undirected)
 
     def add(self, events: Stream, stated_time: np.ndarray) -> None:
         """`events` carry the model's times; `stated_time` is what the input said."""
@@ -62,4 +70,4 @@ class Journal:
             rows = slice(start, start + EVENTS_PER_PIECE)
             piece, stated = events[rows], stated_time[rows].copy()
             self._candidates.add(piece.src, piece.dst, piece.time)
-            self._ledger.add(stated, event_hashes(replace(piece, time=stated), self._undirected))
+            self._ledger.add(stated, self.hashes(replace(piece, time=stated)))

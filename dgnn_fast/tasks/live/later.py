@@ -10,7 +10,7 @@ import numpy as np
 from dgnn_fast.data import Events
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.live.engine import as_stream
-from dgnn_fast.tasks.live.ledger import REMEMBERED_EVENTS, event_hashes
+from dgnn_fast.tasks.live.ledger import REMEMBERED_EVENTS
 from dgnn_fast.tasks.live.present import Present, check_late_policy
 from dgnn_fast.tasks.live.state import LiveState
 from dgnn_fast.tasks.settings import Settings
@@ -63,13 +63,18 @@ def update(live: LiveState, events: Events, late: str, max_gap: Any, rewind: boo
     return Update(len(fresh), int(seen.sum()), skipped, clamped, new_nodes, events.summary)
 
 
-def evaluate(live: LiveState, events: Events, settings: Settings) -> dict[str, Any]:
+def evaluate(
+    live: LiveState, events: Events, settings: Settings, trained_nodes: int
+) -> dict[str, Any]:
     """Figures on the training data's test part, or on the events that the run has not seen."""
+    if not len(events):
+        raise InputError("the data holds no events to test on")
     hashes = _hashes(live, events)
     if live.journal.ledger.is_first_file(hashes):
         if settings.refit or not settings.test:
             why = "with --refit" if settings.refit else "with --test 0"
             raise InputError(f"this run was trained {why}, so only newer events can test it")
+        events = _without_later_nodes(events, trained_nodes)
         return {
             "part": "the test part of the training data",
             **live.engine.retest(events, settings),
@@ -107,5 +112,12 @@ def _refuse(events: Events, rows: np.ndarray, problem: str, advice: str) -> None
         )
 
 
+def _without_later_nodes(events: Events, count: int) -> Events:
+    """Nodes that joined since training must not enter its figures."""
+    events.ids.truncate(count)
+    tables = {name: getattr(events, name) for name in ("node_labels", "node_features")}
+    return replace(events, **{k: table[:count] for k, table in tables.items() if table is not None})
+
+
 def _hashes(live: LiveState, events: Events) -> np.ndarray:
-    return event_hashes(as_stream(events, live.engine.edge_encoder), live.terms.undirected)
+    return live.journal.hashes(as_stream(events, live.engine.edge_encoder))

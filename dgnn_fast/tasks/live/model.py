@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dgnn_fast.data import Events, read_events
+from dgnn_fast.data import Events
 from dgnn_fast.data.ids import Side
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.device import choose_device
@@ -155,10 +155,8 @@ class Model:
 
     def read(self, data: Any, **options: Any) -> Events:
         """Read later input as the training data was read, in this model's node numbers."""
-        if isinstance(data, Events):
-            data, options = data.to_frame(), {"src": "src", "dst": "dst", "time": "time", **options}
         with self._lock:
-            return read_events(data, like=self._live.terms, **options)
+            return self._live.terms.read(data, **options)
 
     def update(
         self,
@@ -182,7 +180,7 @@ class Model:
             raise InputError("dyglib holds nodes out of training; choose --protocol when you train")
         with self._lock:
             events = self.read(data, **options)
-            result = later.evaluate(self._live, events, settings)
+            result = later.evaluate(self._live, events, settings, self.origin.profile["nodes"])
         result["test"].pop("precision_recall", None)
         return {**result, "summary": events.summary}
 

@@ -13,7 +13,9 @@ from dgnn_fast.tasks.live.state import LiveState
 from dgnn_fast.tasks.live.terms import broadcast, encode_features
 from dgnn_fast.tasks.stream.scorer import Stream
 
-_LATE_ADVICE = '; late="skip" or late="clamp" takes the rest'
+_LATE_ADVICE = (
+    '; late="skip" or late="clamp" takes the rest, and rewind() mends a wrong newest time'
+)
 
 
 def observe(

@@ -30,7 +30,7 @@ class LiveState:
 
     @classmethod
     def after_training(cls, events: Events, present: Present, engine: Engine) -> LiveState:
-        journal = Journal(events.undirected)
+        journal = Journal(events.undirected, engine.reads_features)
         journal.add(as_stream(events, engine.edge_encoder), events.time)
         journal.ledger.add_file(journal.ledger.total)
         counts = {"events": len(events), "late_skipped": 0, "late_clamped": 0}
@@ -91,6 +91,6 @@ class LiveState:
 
             engine = SnapshotEngine.from_state_dict(state["engine"], device)
         terms = Terms.from_state_dict(state["terms"])
-        journal = Journal(terms.undirected, state["journal"])
+        journal = Journal(terms.undirected, engine.reads_features, state["journal"])
         present = Present(terms.clock, **state["present"])
         return cls(terms, present, journal, engine, dict(state["counts"]))

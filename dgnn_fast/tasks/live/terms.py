@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from dgnn_fast.data import Clock, Events, FeatureEncoder, NodeIds
+from dgnn_fast.data import Clock, Events, FeatureEncoder, NodeIds, read_events
 from dgnn_fast.data.features import category_name
 from dgnn_fast.data.ids import Side, as_list
+from dgnn_fast.data.node_tables import reclass
 from dgnn_fast.errors import InputError
 
 # A query gives ids that it does not know these numbers past the known nodes, which are blank.
@@ -31,6 +32,34 @@ class Terms:
     def of(cls, events: Events) -> Terms:
         classes = events.classes, events.node_classes
         return cls(events.options, events.ids.copy(), events.clock, events.undirected, *classes)
+
+    def read(self, data: Any, **options: Any) -> Events:
+        """Later input on this clock, numbered by a grown copy of these ids."""
+        if not isinstance(data, Events):
+            return read_events(data, like=self, **options)
+        if options:
+            raise InputError("these events are read already; reading options go to read_events")
+        if (data.bipartite, data.undirected) != (self.ids.bipartite, self.undirected):
+            raise InputError("read the events with the run's bipartite= and undirected=")
+        if data.clock.unit and data.clock.unit != (self.clock.unit or "s"):
+            raise InputError(f"the events' times are in {data.clock.unit}, and the run's are not")
+        ids = self.ids.copy()
+        src, dst = ids.add_pairs(data.ids.names(data.src), data.ids.names(data.dst))
+        time = replace(self.clock, timezone="UTC").offsets(data.times())
+        parts: dict[str, Any] = {"src": src, "dst": dst, "time": time, "ids": ids}
+        if data.snapshot_times is not None:
+            parts["snapshot_times"] = data.snapshot_times + (data.clock.origin - self.clock.origin)
+        if data.labels is not None and self.classes:
+            parts["labels"] = reclass(data.labels, list(data.classes), list(self.classes))
+        was = np.full(len(ids), -1)
+        was[src], was[dst] = data.src, data.dst
+        if data.node_features is not None:  # Only the rows of new nodes are ever read.
+            parts["node_features"] = data.node_features[np.maximum(was, 0)]
+        if data.node_labels is not None:
+            labels = reclass(data.node_labels, list(data.node_classes), list(self.node_classes))
+            parts["node_labels"] = np.where(was < 0, -1, labels[was])
+        parts |= {"classes": self.classes, "node_classes": self.node_classes}
+        return replace(data, clock=self.clock, exact_time=None, **parts)
 
     def rows(self, src: Any, dst: Any, t: Any) -> tuple[list[Any], list[Any], np.ndarray]:
         """Checked ids and offsets of one length. A scalar stands for every row."""

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dgnn_fast.data.clock import NANOSECONDS
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
@@ -33,24 +35,24 @@ def activity(profile: dict[str, Any]) -> Figure:
     counts = profile["activity"]
     edges = np.linspace(float(profile["first_time"]), float(profile["last_time"]), len(counts) + 1)
     figure, axes = _canvas(WIDE, "", "events")
-    dated = profile["dated"] and edges[-1] > edges[0]
-    x = (edges * 1e3).astype("datetime64[ms]") if dated else edges
+    unit = profile["unix_unit"]
+    dated = unit is not None and edges[-1] > edges[0]
+    x = (edges * (NANOSECONDS[unit] / 1e3)).astype("datetime64[us]") if dated else edges
     axes.fill_between(x, [*counts, counts[-1]], step="post", color=BLUE, linewidth=0)
     axes.set_ylim(bottom=0)
     axes.margins(x=0)
     if dated:
-        from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+        from matplotlib.dates import ConciseDateFormatter
 
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))
-    else:
-        axes.set_xlabel("time")
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    axes.set_xlabel("time (UTC)" if dated else "time")
     return figure
 
 
 def learning_curve(curve: Sequence[dict[str, Any]]) -> Figure:
     from matplotlib.ticker import MaxNLocator
 
-    figure, axes = _canvas(HALF, "epoch", "training loss", right=0.85)
+    figure, axes = _canvas(HALF, "epoch", "training loss", right=0.8)
     epochs = [point["epoch"] for point in curve]
     axes.plot(epochs, _column(curve, "loss"), ".-", color=BLUE)
     axes.yaxis.label.set_color(BLUE)
@@ -59,7 +61,8 @@ def learning_curve(curve: Sequence[dict[str, Any]]) -> Figure:
     if np.isfinite(validation).any():
         twin = axes.twinx()
         known = np.isfinite(validation)
-        twin.plot(np.array(epochs)[known], validation[known], ".-", color=ORANGE)
+        twin.plot(np.array(epochs)[known], validation[known], ".--", color=ORANGE)
+        twin.locator_params(axis="y", nbins=5)
         twin.set_ylabel("validation", color=ORANGE)
         twin.tick_params(labelsize=8)
         twin.ticklabel_format(axis="y", useOffset=False)
@@ -86,7 +89,7 @@ def embedding_map(embedding: EmbeddingMap) -> Figure:
         colours = np.array([*CLASS_COLOURS, GREY])[np.where(coloured, embedding.labels, -1)]
     figure, axes = _canvas(HALF, "first component", "second component")
     size = 16 if len(points) < 500 else 6
-    axes.scatter(*points.T, s=size, c=colours, alpha=0.75, linewidths=0)
+    axes.scatter(points[:, 0], points[:, 1], s=size, c=colours, alpha=0.75, linewidths=0)
     return figure
 
 

@@ -43,6 +43,8 @@ class CheckpointHooks(Hooks):
                 raise folder.damaged(f"{CHECKPOINTS}/job.json is not JSON") from None
             check_same_job(folder, earlier, job)
             return
+        if resume:
+            self.note(f"{folder.name} holds nothing to resume, so training starts afresh.")
         self._resume = False
         if writer:
             try:

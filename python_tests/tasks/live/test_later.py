@@ -36,6 +36,14 @@ def test_events_that_were_observed_count_as_overlap():
     assert model.update(dgnn_fast.read_events(FUTURE, features="amount,channel")).added == 40
 
 
+def test_events_that_were_read_on_their_own_are_put_in_the_runs_terms():
+    model, oracle = trained("edge labels"), trained("edge labels")
+    later = FUTURE.assign(label="spam")
+    observe(oracle, later)
+    model.update(dgnn_fast.read_events(later, features="amount,channel"))
+    assert_close(state_of(model), state_of(oracle))
+
+
 def test_a_true_repeat_at_the_newest_time_is_kept():
     model, tie = trained("history"), PAST[PAST.time == PAST.time.max()]
     assert model.update(pd.concat([tie, tie[-1:]])).added == 1
@@ -85,7 +93,7 @@ def test_evaluating_the_training_data_repeats_the_figures_of_training(kind):
     model = trained(kind)
     observe(model, FUTURE)
     before = state_of(model)
-    assert model.evaluate(PAST)["test"] == pytest.approx(model.metrics["test"], abs=1e-4)
+    assert model.evaluate(PAST)["test"] == pytest.approx(model.metrics["test"], abs=1e-6)
     np.testing.assert_array_equal(state_of(model), before)
 
 
