@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -167,13 +168,18 @@ def _features_as_earlier(
 ) -> FeatureTable:
     """The run's features under the run's names: by name, else in the order given."""
     table, wanted = layout.table, saved["features"]
-    found = [table.matches(name) for name in wanted]
+    named = defaultdict(list)  # One pass, as there may be thousands.
+    for column in table.columns:
+        named[column.name].append(column)
+    found = [named[name] or table.matches(name) for name in wanted]
     given = options.features is not None or "feature" in (options.columns or ())
-    if all(len(columns) == 1 for columns in found) and table.has_header and not given:
+    if saved["weight"] in wanted and "weight" in layout.roles:
+        place = wanted.index(saved["weight"])
+        found[place] = [layout.roles["weight"]]
+        if options.features is None and given:  # --columns has no way to call it a feature.
+            layout.features.insert(place, found[place][0])
+    if all(len(columns) == 1 for columns in found) and not given:
         layout.features = [columns[0] for columns in found]
-    elif not given and "weight" in layout.roles and saved.get("weight") in wanted:
-        if layout.roles["weight"] not in layout.features:
-            layout.features.insert(wanted.index(saved["weight"]), layout.roles["weight"])
     elif {column.name for column in layout.features} == set(wanted):
         layout.features.sort(key=lambda column: wanted.index(column.name))
     if len(layout.features) == len(wanted):

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from dgnn_fast.data.ids import as_list
+from dgnn_fast.data.ids import as_list, from_tensor
 from dgnn_fast.errors import InputError
 
 SECOND = 10**9
@@ -82,6 +82,7 @@ class Clock:
 
     def offsets(self, times: Any) -> np.ndarray:
         """float64 [n] from one time or a sequence: numbers, datetimes, or text for either."""
+        times = from_tensor(times)
         if hasattr(times, "__array__") and np.ndim(times) == 1 and len(times) > 8:
             offsets = self._array_offsets(np.asarray(times))
             if offsets is not None:

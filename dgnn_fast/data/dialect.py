@@ -51,7 +51,7 @@ def split_rows(
             pending.clear()
     except csv.Error as error:
         if strict:
-            raise csv.Error(f"line {pending[0]}: a quote is misplaced or open ({error})") from None
+            raise csv.Error(f"line {pending[0]}: a quote is open or misplaced ({error})") from None
 
 
 def sniff(lines: Iterable[tuple[int, str]], hints: Collection[str] = ()) -> Dialect:
@@ -71,9 +71,11 @@ def sniff(lines: Iterable[tuple[int, str]], hints: Collection[str] = ()) -> Dial
     splits = {delimiter: list(split_rows(head, delimiter)) for delimiter in delimiters}
     dialect.delimiter = _choose_delimiter(splits, wanted)
     rows = splits[dialect.delimiter]
-    if not rows or not any(splits.get(",", rows)):
+    if not any(line.strip(_DELIMITERS + "\n") for _, line in head):
         return dialect
     dialect.width = _usual_width(rows)[0] or 1
+    if not rows:  # Not even one row parses; reading it will say why.
+        return dialect
     start = _named_header(rows, wanted)
     if start is None:
         start = _unnamed_header(rows, dialect.width)

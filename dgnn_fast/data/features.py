@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dgnn_fast.data.ids import as_list, clean_text
+from dgnn_fast.data.ids import as_list, clean_text, from_tensor
 from dgnn_fast.errors import InputError
 
 GAPS = ("", "na", "n/a", "nan", "null", "none", "<na>", "#n/a", "\\n", "-", "?")
@@ -129,8 +129,7 @@ def _cells(values: Any, names: tuple[str, ...]) -> np.ndarray:
         if len({len(column) for column in columns}) > 1:
             raise InputError("features: the columns differ in length")
         return np.array(columns, dtype=object).T
-    if hasattr(values, "detach"):
-        values = values.detach().cpu().double().numpy()
+    values = from_tensor(values)
     cells = values if isinstance(values, np.ndarray) else np.array(values, dtype=object)
     if cells.ndim < 2 and (len(names) == 1 or cells.size in (0, len(names))):
         cells = cells.reshape(-1, len(names))

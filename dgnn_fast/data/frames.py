@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from dgnn_fast.data.features import category_name
 from dgnn_fast.data.files import File
+from dgnn_fast.data.ids import from_tensor
 from dgnn_fast.data.table import Column, Table, as_text, join_chunks, position_names
 from dgnn_fast.errors import InputError
 
@@ -73,24 +74,19 @@ def parquet_table(file: File) -> Table:
 
 def temporal_data_parts(data: Any) -> tuple[Table, np.ndarray | None]:
     """The events of a TemporalData, and its messages as a matrix."""
-
-    def array(key: str) -> np.ndarray:
-        tensor = data[key].detach().cpu()
-        return (tensor.float() if "bfloat" in str(tensor.dtype) else tensor).numpy()
-
     for key in ("src", "dst", "t"):
         if key not in data:
             raise InputError(f"the TemporalData has no {key!r}")
-    columns = {key: array(key) for key in ("src", "dst", "t")}
+    columns = {key: from_tensor(data[key]) for key in ("src", "dst", "t")}
     unused = [key for key in data.keys() if key not in (*columns, "msg")]  # noqa: SIM118
     if "y" in data and data["y"].numel() == len(columns["t"]):
-        columns["y"] = array("y").reshape(-1)
+        columns["y"] = from_tensor(data["y"]).reshape(-1)
         unused.remove("y")
     table = frame_table(columns, "the TemporalData")
     table.notes += [f"unused: {', '.join(unused)}"] if unused else []
     if "msg" not in data:
         return table, None
-    messages = array("msg")
+    messages = from_tensor(data["msg"])
     return table, messages[:, None] if messages.ndim == 1 else messages
 
 

@@ -37,6 +37,7 @@ def assign_by_name(
         roles["time"] = found[0]
     named = {names.plain(column.name): column for column in reversed(free())}
     labels = [named[n] for n in names.LABELS if n in named and _holds_classes(named[n], options)]
+    named |= {names.plain(column.name): column for column in asked}  # A weight may be both.
     weights = [named[n] for n in names.WEIGHTS if n in named and named[n].kind == "number"]
     for role, found in (("label", labels), ("weight", weights)):
         if found and (not saved or saved[role]):

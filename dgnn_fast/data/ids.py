@@ -18,12 +18,20 @@ Side = Literal["src", "dst"]
 PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,38}")
 
 
+def from_tensor(values: Any) -> Any:
+    """A torch tensor on any device as an array; anything else as it is."""
+    if not hasattr(values, "detach"):
+        return values
+    return (values.float() if "bfloat" in str(values.dtype) else values).numpy(force=True)
+
+
 def as_list(values: Any) -> list[Any]:
     """A scalar or any one-dimensional sequence as a list."""
     if isinstance(values, (int, float, str, bytes)):
         return [values]
-    if isinstance(values, (np.ndarray, np.generic)) and values.dtype in (np.float32, np.float16):
-        return list(np.atleast_1d(values))  # tolist() would hide how few digits they have.
+    values = from_tensor(values)
+    if getattr(getattr(values, "dtype", None), "char", None) in ("e", "f"):
+        return list(np.atleast_1d(values))  # tolist() would hide how few digits float32 has.
     if hasattr(values, "tolist"):
         values = values.tolist()
     if isinstance(values, (str, bytes)) or not isinstance(values, Iterable):

@@ -80,6 +80,8 @@ def choose_layout(
         layout.assign(options.columns)
     elif saved and _follows(table, saved):
         layout.assign(saved["columns"])
+        for column, name in zip(table.columns, saved["column_names"], strict=True):
+            column.name = name
     elif table.has_header:
         assign_by_name(table, layout.roles, options, saved, time_needed)
     elif not {"src", "dst", "time"} <= layout.roles.keys():

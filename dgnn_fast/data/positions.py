@@ -35,7 +35,8 @@ class _Profile:
                     numbers.append(float(value))
                 except (TypeError, ValueError):
                     continue  # It is named with its line once the column has a role.
-        return cls(column.kind, [str(value) for value in values], np.array(numbers))
+        kind = "text" if column.kind == "number" and not numbers else column.kind
+        return cls(kind, [str(value) for value in values], np.array(numbers))
 
     @property
     def distinct(self) -> int:
@@ -54,7 +55,8 @@ class _Profile:
     @property
     def rising(self) -> bool:
         steps = np.diff(self.numbers)
-        return (steps > 0).sum() > 10 * (steps < 0).sum()
+        mostly = (steps > 0).sum() > 10 * (steps < 0).sum()
+        return mostly and -steps.min() < np.ptp(self.numbers) / 2  # Ids may cycle; time does not.
 
     @property
     def small_integers(self) -> bool:
@@ -142,8 +144,10 @@ def _find_time(profiles: list[_Profile], konect: bool, needed: bool) -> int | No
         ids_alike = first.unix or second.unix
         proved = unix[0] in rising or ends_first > ends_last
         return unix[0] if proved or not ids_alike else None
-    if not needed or (first.unix != second.unix and (first.rising or second.rising)):
+    if first.unix != second.unix and (first.rising or second.rising):
         return None
+    if not needed:  # A weight, unless it rises from the first file to the last.
+        return rising[0] if len(rising) == 1 and profiles[rising[0]].distinct > 10 else None
     if len(rising) == 1 and not (len(later) > 1 and profiles[rising[0]].distinct == 2):
         return rising[0]
     # Unsorted, and not Unix: the time is the one column with far more values than there are ids.

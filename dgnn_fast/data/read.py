@@ -59,7 +59,9 @@ def read_events(source: Any, like: Reading | None = None, **options: Any) -> Eve
         _open_node_tables(opened, settings, opener, like)
         events = assemble(opened, layout, settings, like)
     record = dict(like.options) if like else _record(events, layout, settings)
-    events = replace(events, options=record, summary=describe(events, layout))
+    events = replace(
+        events, options=record, summary=describe(events, layout, len(like.ids) if like else None)
+    )
     del opened, layout
     pa.default_memory_pool().release_unused()
     return events

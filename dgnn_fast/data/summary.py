@@ -7,13 +7,19 @@ from dgnn_fast.data.features import list_names
 from dgnn_fast.data.layout import Layout
 
 
-def describe(events: Events, layout: Layout) -> str:
+def describe(events: Events, layout: Layout, known: int | None) -> str:
+    """`known` is how many nodes a saved run brought to later input."""
     roles, clock, table = layout.roles, events.clock, layout.table
+    if not len(events):
+        return f"Read no events from {table.name}."
+    nodes = f"among {events.num_nodes:,} nodes"
+    if known is not None:
+        nodes = f"with {events.num_nodes - known:,} new nodes"
     graph = "bipartite " * events.bipartite + "undirected " * events.undirected
     spelled = f"dates as {clock.time_format}" if clock.time_format else "dates"
     time = roles["time"].title if "time" in roles else "in each file's name"
     first = (
-        f"Read {len(events):,} {graph}events among {events.num_nodes:,} nodes from {table.name}: "
+        f"Read {len(events):,} {graph}events {nodes} from {table.name}: "
         f"src is {roles['src'].title}, dst is {roles['dst'].title}, time is {time} "
         f"({spelled if clock.dates else clock.unit or 'numbers'})."
     )

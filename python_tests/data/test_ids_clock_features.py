@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -99,6 +100,13 @@ def test_live_times_equal_the_files_bit_for_bit(times, dates):
 def test_a_bad_time_names_its_row(clock, bad):
     with pytest.raises(InputError, match="row 1, time"):
         clock.offsets([10**9, bad])
+
+
+def test_tensors_are_sequences_too():
+    assert Clock(5).offsets(torch.arange(20)).tolist() == list(range(-5, 15))
+    assert NodeIds().add(torch.tensor([4, 2, 4])).tolist() == [0, 1, 0]
+    with pytest.raises(InputError, match="rounded by float32"):
+        Clock().offsets(torch.tensor([1.7e9]))
 
 
 def test_dates_on_a_clock_of_unix_milliseconds():

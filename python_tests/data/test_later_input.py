@@ -40,6 +40,7 @@ def test_a_run_keeps_its_names_format_zone_and_classes(read, content):
     later = read(content, like=first)
     assert later.ids.names().tolist() == ["007", "b", "c", "7"] and first.num_nodes == 3
     assert (later.src[0], later.dst[0], later.time[0]) == (3, 0, 19 * 86400)
+    assert "with 1 new nodes" in later.summary
     assert (later.classes, later.labels.tolist()) == (("no", "yes"), [1])
     assert {k: v.tolist() for k, v in later.features.columns().items()} == {
         "amount": [3],
@@ -87,6 +88,14 @@ def test_a_short_later_file_takes_its_roles_from_the_run(read):
     first = read("20 1 2 3\n40 2 1 5\n", columns="time,src,dst,weight")
     later = read("60 70 80 1\n", like=first)
     assert later.to_frame().to_numpy().tolist() == [[70, 80, 60, 1]]
+
+
+@pytest.mark.parametrize("options", [{}, {"columns": "src,dst,time,weight,feature,feature"}])
+def test_bare_columns_get_the_runs_features(read, options):
+    order = "w,x,z" if options else "z,w,x"
+    first = read("src,dst,t,w,x,z\n1,2,1700000000,4,5,6\n", features=order)
+    columns = read("1,2,1700000009,7,8,9\n", like=first, **options).features.columns()
+    assert list(columns) == order.split(",") and columns == {"w": 7, "x": 8, "z": 9}
 
 
 def test_features_may_be_renamed_or_left_as_gaps(read):

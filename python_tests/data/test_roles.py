@@ -18,6 +18,7 @@ COLUMNS = {
     "name": [f"n{node}" for node in RNG.integers(30, size=COUNT)],
     "name2": [f"n{node}" for node in RNG.integers(30, size=COUNT)],
     "sorted_i": np.sort(RNG.integers(30, size=COUNT)),
+    "cycle": np.arange(COUNT) % 25,
     "row": np.arange(COUNT),
     "step": 20 * np.arange(COUNT),
     "shuffled": RNG.permutation(COUNT) * 20,
@@ -44,6 +45,7 @@ def bare(tmp_path, layout, above=""):
     ("layout", "roles"),
     [
         ("i j unix", "src dst time"),
+        ("i j cycle step", "src dst weight time"),
         ("i j row", "src dst time"),
         ("i j shuffled", "src dst time"),
         ("i item step", "src dst time"),

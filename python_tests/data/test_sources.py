@@ -159,6 +159,8 @@ def test_numbered_snapshots_go_in_numeric_order(tmp_path):
 
 
 def test_files_with_their_own_times_keep_them(tmp_path):
+    bare = {f"{n}.txt": "".join(f"1 2 {10 * n + t}\n" for t in range(10)) for n in (1, 2)}
+    assert read_events(pack(tmp_path, "zip", bare)).times().tolist() == list(range(10, 30))
     members = {f"part-{n}.csv": f"src,dst,time\na,b,{n}5\nb,c,{n}7\n" for n in (1, 2)}
     events = read_events(pack(tmp_path, "folder", members))
     assert events.times().tolist() == [15, 17, 25, 27]
