@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize, softplus
+from torch.nn.functional import softplus
 
 from dgnn_fast.nn.evolving_gcn import EvolvingGCN, Weights
 from dgnn_fast.nn.graph_window import GraphWindow
 from dgnn_fast.nn.layers import Linear
-from dgnn_fast.ops import linear, lstm_gates
+from dgnn_fast.ops import linear, lstm_gates, unit_rows
 
 PREDICTORS = ("lstm", "gru", None)
 WEIGHT_PENALTY = 0.01
@@ -33,7 +33,7 @@ class NodeEvolution(nn.Module):
                 hidden, memory = lstm_gates(self.cell(torch.cat([z, hidden], dim=1)), memory)
         if self.residual:
             hidden = hidden.add(sum(earlier[1:], earlier[0]), alpha=1 / len(earlier))
-        return normalize(hidden)
+        return unit_rows(hidden)
 
 
 class DEDGCN(nn.Module):
@@ -78,7 +78,7 @@ class DEDGCN(nn.Module):
 
     def embed(self, window: GraphWindow, weights: Weights | None = None) -> list[Tensor]:
         """Unit vectors for `window.nodes` in each snapshot."""
-        return [normalize(z) for z in self.gcn(window, weights or self.weights())]
+        return [unit_rows(z) for z in self.gcn(window, weights or self.weights())]
 
     def forward(self, window: GraphWindow, weights: Weights | None = None) -> tuple[Tensor, Tensor]:
         """The last snapshot's embeddings, and their prediction from the snapshots before."""

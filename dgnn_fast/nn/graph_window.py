@@ -13,6 +13,11 @@ from torch.nn.functional import embedding_bag
 from dgnn_fast.ops.dense import ROW_MULTIPLE
 
 
+def padded(rows: int) -> int:
+    """The next of a few row counts, at most an eighth more: each new one compiles a kernel."""
+    return rows + -rows % max(ROW_MULTIPLE, 1 << max(rows.bit_length() - 4, 0))
+
+
 class SparseRows:
     """A constant sparse matrix whose row r is `values[offsets[r]:offsets[r + 1]]`, at `columns`.
 
@@ -147,7 +152,7 @@ class GraphWindow:
             if isolated is None:
                 raise ValueError(f"a snapshot lacks node {self.nodes[absent[0]]}; give `isolated`")
             parts.append(isolated[torch.as_tensor(absent)])
-        padding = -sum(map(len, parts)) % ROW_MULTIPLE
+        padding = padded(height := sum(map(len, parts))) - height
         inputs = torch.cat([*parts, parts[0].new_zeros(padding, parts[0].shape[1])])
 
         counts = np.ones(len(self.nodes), dtype=np.int64)

@@ -26,3 +26,4 @@ from .pair_history import pair_history_update as pair_history_update
 from .pairs import pair_logits as pair_logits
 from .segment import distinct as distinct
 from .segment import segment_mean as segment_mean
+from .unit_rows import unit_rows as unit_rows

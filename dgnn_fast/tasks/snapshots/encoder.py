@@ -11,8 +11,7 @@ import torch
 from dgnn_fast.data.snapshots import Snapshot
 from dgnn_fast.models.dedgcn import DEDGCN
 from dgnn_fast.nn.evolving_gcn import Weights
-from dgnn_fast.nn.graph_window import Graph, GraphWindow
-from dgnn_fast.ops.dense import ROW_MULTIPLE
+from dgnn_fast.nn.graph_window import Graph, GraphWindow, padded
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.snapshots.inputs import NodeInputs
 
@@ -68,7 +67,7 @@ class Encoder:
         Where there are too few graphs, the first stands in for those before it.
         """
         graphs = ([graphs[0]] * self.model.span + list(graphs))[-self.model.span :]
-        nodes = np.resize(nodes, len(nodes) + -len(nodes) % ROW_MULTIPLE)
+        nodes = np.resize(nodes, padded(len(nodes)))
         return GraphWindow(graphs, nodes, self.inputs.isolated(nodes, self.device))
 
     @torch.no_grad()

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from dgnn_fast.data import Events, FeatureEncoder
 from dgnn_fast.data.snapshots import pair_keys
-from dgnn_fast.tasks.classifier import Classifier
+from dgnn_fast.tasks.classifier import Classifier, fit_classifier
 from dgnn_fast.tasks.label_targets import label_kind, labels_of
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.snapshots.history import History
@@ -21,6 +21,8 @@ from dgnn_fast.tasks.stream.scorer import Stream
 MAX_PAIR_SLOTS = 1 << 22
 ROWS_PER_BLOCK = 1 << 15
 
+Labelled = tuple[np.ndarray, np.ndarray]  # Inputs, and their labels.
+
 
 @dataclass
 class SnapshotLabels:
@@ -31,6 +33,7 @@ class SnapshotLabels:
     edge_encoder: FeatureEncoder
     earlier: LabelHistory | None
     classifier: Classifier
+    _widths: list[int] = field(default_factory=list)  # Where each group of inputs ends.
 
     @classmethod
     def untrained(
@@ -75,9 +78,7 @@ class SnapshotLabels:
 
     def node_rows(self, embeddings: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         """Inputs for fixed labels."""
-        if self.node_inputs.literal:
-            return embeddings
-        return np.hstack([embeddings, self.node_inputs.features_of(nodes)])
+        return self._joined([self.node_inputs.features_of(nodes)], [], [embeddings])
 
     def event_rows(
         self,
@@ -88,17 +89,46 @@ class SnapshotLabels:
         features: np.ndarray,
     ) -> np.ndarray:
         """Inputs for events, whose snapshots begin at `starts`."""
-        parts = [history.embeddings(src), features]
-        if self.kind == "edge":
-            parts[0] = parts[0] * history.embeddings(dst)
-        if not self.node_inputs.literal:
-            parts += [history.activity(src), history.activity(dst)]
-            parts += [history.pair_features(history.pair_rows(pair_keys(src, dst)))]
-            parts += [self.node_inputs.features_of(src), self.node_inputs.features_of(dst)]
+        given, counts, embeddings = [features], [], history.embeddings(src)
         if self.earlier is not None:
             self.earlier.grow(int(np.maximum(src, dst).max(initial=0)) + 1)
-            parts.append(self.earlier.features(src, dst, starts))
-        return np.hstack(parts, dtype=np.float32)
+            given.append(self.earlier.features(src, dst, starts))
+        if self.kind == "edge":
+            embeddings *= history.embeddings(dst)
+        if not self.node_inputs.literal:
+            given += [self.node_inputs.features_of(src), self.node_inputs.features_of(dst)]
+            pair = history.pair_features(history.pair_rows(pair_keys(src, dst)))
+            counts = [history.activity(src), history.activity(dst), pair]
+            counts.append(embeddings.sum(axis=1, keepdims=True))
+        return self._joined(given, counts, [embeddings])
+
+    def fit(self, train: Labelled, validation: Labelled, **options: Any) -> list[dict[str, float]]:
+        """Fit on more and more groups of inputs, and keep the best on validation.
+
+        Where embeddings say little of the label, their many columns only add noise.
+        """
+        widths = self._widths[-1:] if self.node_inputs.literal else sorted({*self._widths} - {0})
+        classes = len(self.classifier.log_prior)
+        fits = [
+            fit_classifier(
+                train[0][:, :width],
+                train[1],
+                validation[0][:, :width],
+                validation[1],
+                classes,
+                **options,
+            )
+            for width in widths
+        ]
+        self.classifier, curve = min(fits, key=lambda fit: min(p["validation"] for p in fit[1]))
+        return curve
+
+    def probabilities(self, inputs: np.ndarray) -> np.ndarray:
+        return self.classifier.probabilities(inputs[:, : len(self.classifier.mean)])
+
+    def _joined(self, *groups: list[np.ndarray]) -> np.ndarray:
+        self._widths = np.cumsum([sum(part.shape[1] for part in g) for g in groups]).tolist()
+        return np.hstack([part for group in groups for part in group], dtype=np.float32)
 
     def period_rows(
         self, history: History, events: Events, period: Period, rows: np.ndarray

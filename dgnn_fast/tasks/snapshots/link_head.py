@@ -43,13 +43,13 @@ class Pairs:
 
 
 class LinkHead(nn.Module):
-    """Logits of pairs, the same in both directions, and their calibration."""
+    """Logits of pairs, the same in both directions, and the level that makes them chances."""
 
-    calibration: Tensor
+    level: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
+        self.register_buffer("level", torch.zeros(()))
 
     def node_table(self, embeddings: Tensor, activity: Tensor) -> Tensor:
         """What `grid` needs of each node."""
@@ -65,8 +65,7 @@ class LinkHead(nn.Module):
         return torch.cat([self(Pairs.of(history, block)) for block in blocks]).numpy()
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        slope, offset = self.calibration.tolist()
-        return torch.sigmoid(slope * torch.from_numpy(logits).double() + offset).numpy()
+        return torch.sigmoid(torch.from_numpy(logits).double() + self.level).numpy()
 
     @staticmethod
     def from_state_dict(state: dict[str, Any]) -> LinkHead:

@@ -1,13 +1,15 @@
-"""Fitting a link head: a softmax over each snapshot's pairs, on importance-weighted negatives."""
+"""Fitting a link head on importance-weighted samples of each snapshot's pairs."""
 
 from __future__ import annotations
 
 import copy
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from dgnn_fast.data.snapshots import Snapshot
 from dgnn_fast.tasks.hooks import Hooks
@@ -25,20 +27,40 @@ STEPS_PER_EPOCH = 64
 LEARNING_RATE = 1e-2
 WEIGHT_DECAY = 1e-2
 NEWTON_STEPS = 25
-RIDGE = 1e-4
 
 
-@dataclass(frozen=True)
+@dataclass
 class Example:
     """A sample of one snapshot's pairs, with what was known of them before it."""
 
     pairs: Pairs
-    positives: int  # They come first.
-    log_weight: Tensor
+    truth: Tensor
+    weight: Tensor  # The positives' weights sum to 1.
+    level: float = 0.0
 
     def loss(self, head: LinkHead) -> Tensor:
+        """Cross-entropy at the level that suits this snapshot, since only the order is judged.
+
+        Where links are rare this is a softmax over the snapshot; unlike one, it also tells a
+        likely pair from a certain one.
+        """
         logits = head(self.pairs)
-        return (logits + self.log_weight).logsumexp(dim=0) - logits[: self.positives].mean()
+        self.level = _level(logits.detach(), self.weight, self.level)
+        return binary_cross_entropy_with_logits(
+            logits + self.level, self.truth, self.weight, reduction="sum"
+        )
+
+
+def _level(logits: Tensor, weight: Tensor, level: float) -> float:
+    """The offset at which as many links are expected as there were, by Newton's method."""
+    for _ in range(NEWTON_STEPS):
+        chance = torch.sigmoid(logits + level)
+        expected = float(weight @ chance) + 1e-30
+        if abs(error := math.log(expected)) < 1e-3:
+            break
+        slope = 1 - float(weight @ chance.square()) / expected
+        level -= min(max(error / max(slope, 1e-3), -3), 3)
+    return level
 
 
 class LinkExamples:
@@ -65,9 +87,10 @@ class LinkExamples:
             rng = np.random.default_rng([self.settings.seed, index])
             sample = Sample.draw(history, self.snapshots[index], self.universe, SAMPLE_SIZE, rng)
             if sample.positives:
-                log_weight = torch.from_numpy(sample.weight).log().float()
+                truth = (torch.arange(len(sample.keys)) < sample.positives).float()
+                weight = torch.from_numpy(sample.weight).float()
                 pairs = Pairs.of(history, sample.keys)
-                self.examples[index] = Example(pairs, sample.positives, log_weight)
+                self.examples[index] = Example(pairs, truth, weight / (weight @ truth))
 
     def fit(self, width: int, hooks: Hooks) -> tuple[LinkHead, list[dict[str, float]]]:
         train, validation = (
@@ -104,25 +127,8 @@ def _fit(
         curve.append({"epoch": epoch + 1, "loss": total / STEPS_PER_EPOCH, "validation": figure})
         hooks.progress("links", epoch + 1, epochs)
     head.load_state_dict(best)
-    _calibrate(head, validation)
-    return head, curve
-
-
-def _calibrate(head: LinkHead, examples: list[Example]) -> None:
-    """A softmax fixes no level, so fit the slope and the offset that make probabilities."""
     with torch.no_grad():
-        logits = torch.cat([head(example.pairs) for example in examples]).double()
-    weight = torch.cat([example.log_weight for example in examples]).double().exp()
-    truth = torch.cat([torch.arange(len(e.log_weight)) < e.positives for e in examples]).double()
-    weight /= weight @ truth
-    inputs = torch.stack([logits, torch.ones_like(logits)], dim=1)
-    fitted = start = torch.stack([inputs[0, 1], -(logits + weight.log()).logsumexp(dim=0)])
-    for _ in range(NEWTON_STEPS):
-        chance = torch.sigmoid(inputs @ fitted)
-        gradient = (weight * (chance - truth)) @ inputs + RIDGE * (fitted - start)
-        curvature = (inputs.T * (weight * chance * (1 - chance))) @ inputs + RIDGE * torch.eye(2)
-        change = torch.linalg.solve(curvature, gradient)
-        # No logit moves by much in a step, and a positive slope keeps the order of the scores.
-        fitted = fitted - change / (inputs @ change).abs().max().div(2).clamp(min=1)
-        fitted[0].clamp_(min=0.01)
-    head.calibration.copy_(fitted)
+        logits = torch.cat([head(example.pairs) for example in validation])
+    weight = torch.cat([example.weight for example in validation]) / len(validation)
+    head.level.fill_(_level(logits, weight, validation[-1].level))
+    return head, curve

@@ -12,7 +12,7 @@ from dgnn_fast.data import Events
 from dgnn_fast.data.snapshots import Edges, Timeline
 from dgnn_fast.data.splits import Split, split_by_node, split_by_time
 from dgnn_fast.errors import InputError
-from dgnn_fast.tasks.classifier import check_classes, fit_classifier
+from dgnn_fast.tasks.classifier import check_classes
 from dgnn_fast.tasks.device import choose_device
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.label_targets import label_kind, labels_of, thin_common_classes
@@ -20,7 +20,7 @@ from dgnn_fast.tasks.settings import LABEL_TASKS, Settings
 from dgnn_fast.tasks.snapshots.clusters import mean_cosine
 from dgnn_fast.tasks.snapshots.encoder import WINDOW, Encoder
 from dgnn_fast.tasks.snapshots.inputs import NodeInputs
-from dgnn_fast.tasks.snapshots.labels import SnapshotLabels
+from dgnn_fast.tasks.snapshots.labels import Labelled, SnapshotLabels
 from dgnn_fast.tasks.snapshots.link_ranking import Universe
 from dgnn_fast.tasks.snapshots.link_training import LinkExamples
 from dgnn_fast.tasks.snapshots.run import SnapshotRun
@@ -46,14 +46,14 @@ def train_snapshots(events: Events, settings: Settings, hooks: Hooks | None = No
         f"validation and {sizes[2]:,} for the test."
     )
     job = _Job(events, timeline, periods, split, settings, hooks)
-    run, log = job.fit(refit=False)
+    run, log = job.fit(refit=False, epochs=settings.epochs)
     seconds = time.perf_counter() - started
     untested = periods[split.test] if not (run.labels and run.labels.fixed) else []
     report = run.test(events, untested, hooks)
     if settings.refit:
         started = time.perf_counter()
         del run
-        run = job.fit(refit=True, epochs=log["epochs"])[0]
+        run = job.fit(refit=True, epochs=log["epochs"] if settings.patience else settings.epochs)[0]
         seconds += time.perf_counter() - started
 
     history = run.state.everything()
@@ -77,7 +77,7 @@ class _Job:
     settings: Settings
     hooks: Hooks
 
-    def fit(self, refit: bool, epochs: int | None = None) -> tuple[SnapshotRun, dict[str, Any]]:
+    def fit(self, refit: bool, epochs: int | None) -> tuple[SnapshotRun, dict[str, Any]]:
         """A run that has seen up to the test. To refit, it trains on everything."""
         events, settings, split = self.events, self.settings, self.split
         train_end, end = (split.end,) * 2 if refit else (split.train_end, split.validation_end)
@@ -86,43 +86,40 @@ class _Job:
         rows = slice(0, self.periods[train_end - 1].rows.stop)
         inputs = NodeInputs.fit(events, snapshots[:train_end], rows, settings.preset == "paper")
         encoder = Encoder.untrained(inputs, settings, choose_device(settings.device))
-        stage = "refit" if refit else "encoder"
-        capped = replace(settings, epochs=epochs) if refit else settings
-        if refit and settings.epochs is None and settings.patience is None:
-            capped = settings  # The same number of steps, where an epoch now has more.
+        stage, capped = "refit" if refit else "encoder", replace(settings, epochs=epochs)
         log = train_encoder(encoder, snapshots, train_end, capped, self.hooks, stage)
-        log["curves"] = {stage: log.pop("curve")}
+        curves = log["curves"] = {stage: log.pop("curve")}
 
-        labels = SnapshotLabels.untrained(events, rows, settings, inputs) if targets else None
-        timed = np.union1d(*targets) if targets and labels and not labels.fixed else None
+        universe, state = Universe.of(events), SnapshotState(encoder, self.timeline)
         first_validation = end - (split.validation_end - split.train_end)
-        examples = LinkExamples(
-            snapshots, train_end, first_validation, Universe.of(events), settings
-        )
-        state, blocks = SnapshotState(encoder, self.timeline), []
+        examples = LinkExamples(snapshots, train_end, first_validation, universe, settings)
+        labels = SnapshotLabels.untrained(events, rows, settings, inputs) if targets else None
+        blocks = []
         for index, period in enumerate(state.walk(self.periods[:end])):
             examples.collect(index, state.history)
-            if labels and timed is not None:
+            if labels and targets and not labels.fixed:
                 labels.observe(period, events.labels)
-                blocks += labels.period_rows(state.history, events, period, timed)
+                blocks += labels.period_rows(state.history, events, period, targets.both)
             self.hooks.progress("history", index + 1, end)
-        links, log["curves"]["links"] = examples.fit(encoder.width, self.hooks)
+        links, curves["links"] = examples.fit(encoder.width, self.hooks)
         del examples
 
         test_start = self.periods[end].start if end < split.end else None
-        run = SnapshotRun(settings, state, links, labels, Universe.of(events), test_start)
+        run = SnapshotRun(settings, state, links, labels, universe, test_start)
         if labels and targets:
-            if timed is None:
+            if labels.fixed:
                 run.take(self.periods[end:], None)
-                parts = [labels.node_rows(run.embed(nodes), nodes) for nodes in targets]
-            else:
-                table = np.concatenate(blocks)
-                parts = [table[np.searchsorted(timed, rows)] for rows in targets]
-            log["curves"]["labels"] = self._fit_labels(labels, parts, targets)
+                blocks.append(labels.node_rows(run.embed(targets.both), targets.both))
+            curves["labels"] = labels.fit(
+                *targets.parts(np.concatenate(blocks)),
+                class_counts=targets.class_counts,
+                seed=settings.seed,
+                epochs=settings.epochs,
+                hooks=self.hooks,
+            )
         return run, log
 
-    def _label_targets(self, refit: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The labelled nodes, or rows, for training and for validation."""
+    def _label_targets(self, refit: bool) -> _Targets:
         settings, (labels, num_classes) = self.settings, labels_of(self.events, self.settings)
         if label_kind(self.events, settings) == "fixed":
             if settings.label_delay is not None:
@@ -135,10 +132,11 @@ class _Job:
         if refit:  # The classifier is chosen on validation labels, so those stay apart.
             train = np.append(train, test)
         check_classes(labels[train], num_classes)
+        counts = np.bincount(labels[train], minlength=num_classes)
         rng = np.random.default_rng(settings.seed)
-        validation = np.sort(rng.permutation(validation)[: LABELLED_ROWS // 3])
-        self.class_counts = np.bincount(labels[train], minlength=num_classes)
-        return thin_common_classes(train, labels[train], LABELLED_ROWS, rng), validation
+        validation = rng.permutation(validation)[: LABELLED_ROWS // 3]
+        train = thin_common_classes(train, labels[train], LABELLED_ROWS, rng)
+        return _Targets(labels, train, validation, np.union1d(train, validation), counts)
 
     def _known_rows(self, labels: np.ndarray, part: slice) -> np.ndarray:
         """The rows of these periods whose labels are known when the next period starts."""
@@ -149,19 +147,21 @@ class _Job:
         delay = self.events.clock.duration(self.settings.label_delay or 0)
         return rows[self.events.time[rows] + delay < cut]
 
-    def _fit_labels(
-        self, model: SnapshotLabels, parts: list[np.ndarray], targets: tuple[np.ndarray, np.ndarray]
-    ) -> list[dict[str, float]]:
-        labels, num_classes = labels_of(self.events, self.settings)
-        model.classifier, curve = fit_classifier(
-            parts[0],
-            labels[targets[0]],
-            parts[1],
-            labels[targets[1]],
-            num_classes,
-            class_counts=self.class_counts,
-            seed=self.settings.seed,
-            epochs=self.settings.epochs,
-            hooks=self.hooks,
+
+@dataclass(frozen=True)
+class _Targets:
+    """The labelled nodes, or rows, that the classifier learns from."""
+
+    labels: np.ndarray
+    train: np.ndarray
+    validation: np.ndarray
+    both: np.ndarray
+    class_counts: np.ndarray
+
+    def parts(self, inputs: np.ndarray) -> tuple[Labelled, Labelled]:
+        """Training and validation, from the inputs of `both`."""
+        train, validation = (
+            (inputs[np.searchsorted(self.both, rows)], self.labels[rows])
+            for rows in (self.train, self.validation)
         )
-        return curve
+        return train, validation

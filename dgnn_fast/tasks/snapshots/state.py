@@ -30,6 +30,13 @@ class Period:
     def snapshot(self) -> Snapshot:
         return Snapshot.of(self.edges, self.start, self.width)
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"start": self.start, "width": self.width, "edges": self.edges.state_dict()}
+
+    @classmethod
+    def from_state_dict(cls, state: dict[str, Any]) -> Period:
+        return cls(state["start"], state["width"], Edges(**state["edges"]), slice(0))
+
 
 def cut_periods(timeline: Timeline, edges: Edges, file_times: np.ndarray | None) -> list[Period]:
     """One for each snapshot that holds events."""
@@ -110,15 +117,14 @@ class SnapshotState:
         return {
             "timeline": asdict(self.timeline),
             "history": self.history.state_dict(),
-            "open": {"start": self.open.start, "edges": self.open.edges.state_dict()},
+            "open": self.open.state_dict(),
         }
 
     @classmethod
     def from_state_dict(cls, saved: dict[str, Any], encoder: Encoder) -> SnapshotState:
         state = cls(encoder, Timeline(**saved["timeline"]))
         state.history = History.from_state_dict(saved["history"])
-        edges = Edges(**saved["open"]["edges"])
-        state.open = Period(saved["open"]["start"], state.timeline.width, edges, slice(0))
+        state.open = Period.from_state_dict(saved["open"])
         return state
 
     def _close(self, history: History, period: Period) -> None:

@@ -20,7 +20,7 @@ from dgnn_fast.tasks.snapshots.windows import Windows
 LEARNING_RATE = 5e-3
 WINDOWS_PER_STEP = 2
 WINDOWS_PER_EPOCH = 256
-STEPS = 160
+STEPS = 96
 VALIDATION_WINDOWS = 4
 
 

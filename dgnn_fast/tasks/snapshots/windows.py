@@ -10,8 +10,7 @@ from torch import Tensor
 
 from dgnn_fast.data.snapshots import Snapshot
 from dgnn_fast.nn.evolving_gcn import Weights
-from dgnn_fast.nn.graph_window import Graph, GraphWindow
-from dgnn_fast.ops.dense import ROW_MULTIPLE
+from dgnn_fast.nn.graph_window import Graph, GraphWindow, padded
 from dgnn_fast.tasks.snapshots.encoder import Encoder
 
 MAX_NODES = 4096
@@ -72,9 +71,8 @@ class Windows:
 
 
 def sample_edges(snapshot: Snapshot, rng: np.random.Generator) -> np.ndarray:
-    """[2, n] node numbers, either end first. A pair that met often is drawn more often."""
-    chance = np.log1p(snapshot.count, dtype=np.float64).cumsum()
-    count = min(2 * len(snapshot) + -2 * len(snapshot) % ROW_MULTIPLE, MAX_EDGES)
-    pairs = np.searchsorted(chance, (np.arange(count) + rng.random(count)) * (chance[-1] / count))
+    """[2, n] node numbers: pairs spread evenly over the snapshot's, with either end first."""
+    count = min(padded(2 * len(snapshot)), MAX_EDGES)
+    pairs = (np.arange(count) * len(snapshot) + rng.integers(len(snapshot), size=count)) // count
     side = rng.integers(2, size=count)
-    return snapshot.nodes[snapshot.ends[[side, 1 - side], np.minimum(pairs, len(snapshot) - 1)]]
+    return snapshot.nodes[snapshot.ends[[side, 1 - side], pairs]]

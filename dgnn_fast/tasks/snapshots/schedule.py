@@ -1,0 +1,58 @@
+"""A detector's view of time: every period, empty ones too, and those that never arrived."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from dgnn_fast.data import Events
+from dgnn_fast.data.snapshots import MAX_SNAPSHOTS, Edges, Timeline, locate, pair_keys
+from dgnn_fast.errors import InputError
+from dgnn_fast.tasks.snapshots.state import Period
+
+
+def all_periods(timeline: Timeline, events: Events) -> list[Period]:
+    """Each file, or each period from the first event's to the last's."""
+    starts = events.time[:1] if events.snapshot_times is None else events.snapshot_times
+    places = events.time
+    if timeline.width and len(events):
+        places = timeline.start_of(events.time)
+        first, last = timeline.period(events.time[[0, -1]])
+        check_gap(last - first, events)
+        starts = timeline.origin + np.arange(first, last + 1) * timeline.width
+    bounds, edges = [*np.searchsorted(places, starts).tolist(), len(events)], Edges.of(events)
+    parts = map(slice, bounds[:-1], bounds[1:])
+    return [
+        Period(start, timeline.width, edges[rows], rows)
+        for start, rows in zip(starts.tolist(), parts, strict=True)
+    ]
+
+
+def check_gap(periods: float, events: Events) -> None:
+    """One wild time would put every true one in the past for good."""
+    if periods > MAX_SNAPSHOTS:
+        last = events.time[-1] if len(events) else np.max(events.snapshot_times)  # type: ignore[arg-type]
+        raise InputError(
+            f"the time {events.clock.format(last)} is {periods:,.0f} snapshots on, and the limit "
+            f"is {MAX_SNAPSHOTS:,}; check that it is right"
+        )
+
+
+def skipped(earlier: float, later: float, step: float) -> list[float]:
+    """When snapshots were due between two that came, if one is due every `step`."""
+    return [earlier + step * k for k in range(1, round((later - earlier) / step))]
+
+
+def amended(known: Period, again: Period) -> Period | None:
+    """The newest snapshot after it has been given again, or None if nothing is new.
+
+    A file replaces the earlier one. In a log, events that are later or of a new pair are added.
+    """
+    if known.width is None:
+        old, new = known.snapshot.state_dict(), again.snapshot.state_dict()
+        return None if all(np.array_equal(old[name], new[name]) for name in old) else again
+    edges = again.edges
+    new_pair = locate(known.snapshot.keys, pair_keys(edges.src, edges.dst)) < 0
+    added = edges[new_pair | (edges.time > known.edges.time.max(initial=-np.inf))]
+    return replace(known, edges=added.after(known.edges)) if len(added) else None
