@@ -43,7 +43,8 @@ class EdgeBank(HistoryReader):
         return _verdicts(self._recency(events, queries), self.window)
 
     def _recency(self, events: Stream | None, queries: Queries) -> np.ndarray:
-        return self._walk(events, queries, lambda shares, _: shares[..., 0], recency_only=True)
+        shares = self._walk(events, queries, lambda *piece: self._ask_pairs(*piece, True)[0])
+        return shares[..., 0]
 
 
 def _verdicts(shares: np.ndarray, window: float) -> np.ndarray:

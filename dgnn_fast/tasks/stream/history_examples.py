@@ -10,8 +10,7 @@ from torch import Tensor
 
 from dgnn_fast.data.negatives import PastPairs
 from dgnn_fast.data.splits import touched
-from dgnn_fast.nn import PairHistory
-from dgnn_fast.tasks.stream.history_scorer import HistoryReader
+from dgnn_fast.tasks.stream.history_scorer import HistoryReader, latest_partners
 from dgnn_fast.tasks.stream.scorer import Queries, Stream
 
 MAX_EVENTS = 200_000  # A longer stream is replayed whole, and this many of its events are sampled.
@@ -25,7 +24,6 @@ LEFT_OUT = -1e4
 ROWS = 2 + PARTNERS + RANDOM
 PARTNER_ROWS = slice(1, 1 + PARTNERS)
 RANDOM_ROWS = slice(1 + PARTNERS, ROWS - 1)
-BYTES_PER_EVENT = ROWS * (2 * PairHistory.dim + 8)
 
 
 @dataclass(frozen=True)
@@ -48,8 +46,7 @@ def collect_examples(
         rows = np.sort(rng.choice(len(train), MAX_EVENTS, replace=False))
     src, dst, time = train.src[rows], train.dst[rows], train.time[rows]
 
-    reader.reset()
-    partners = reader.partners(train, Queries(src, dst[:, None], time), PARTNERS)
+    partners = latest_partners(reader.pairs, train, rows, PARTNERS)
     destinations = np.flatnonzero(touched(stranger, train.dst))
     random = rng.choice(destinations, (len(rows), RANDOM))
     # By the end of training every destination has been seen, which will not be so afterwards.

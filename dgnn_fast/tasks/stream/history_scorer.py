@@ -13,45 +13,53 @@ from dgnn_fast.models.history_head import PROBABILITY, RANKING, HistoryHead
 from dgnn_fast.nn import PairHistory
 from dgnn_fast.nn.pair_history import EVENTS_PER_UPDATE
 from dgnn_fast.ops.pair_history import pair_history_advance, pair_history_query
+from dgnn_fast.tasks.stream.history_profiles import EdgeProfiles, Triple
 from dgnn_fast.tasks.stream.scorer import Queries, Stream
 
 # Few enough that a piece's features and hidden layers stay in the cache.
 PAIRS_PER_PIECE = 1 << 12
 
-Triple = tuple[Tensor, Tensor, Tensor]
+_NO_NODES = np.empty((0, 0), dtype=np.int64)
+_NO_EVENTS = Stream(_NO_NODES.ravel(), _NO_NODES.ravel(), np.empty(0), np.empty((0, 0), np.float32))
+_NO_QUERIES = Queries(_NO_NODES.ravel(), _NO_NODES, np.empty(0))
+
+# Takes in some events, and answers some queries among them.
+Step = Callable[[Stream, Queries], Tensor]
 
 
 class HistoryReader:
     """Walks a `PairHistory` through a stream. Subclasses say what to score from its features."""
 
-    def __init__(self, pairs: PairHistory) -> None:
-        self.pairs = pairs
+    def __init__(self, pairs: PairHistory, profiles: EdgeProfiles | None = None) -> None:
+        self.pairs, self.profiles = pairs, profiles
+
+    @property
+    def dim(self) -> int:
+        return self.pairs.dim + (self.profiles.dim if self.profiles else 0)
 
     def reset(self) -> None:
         self.pairs.reset()
+        if self.profiles:
+            self.profiles.reset()
 
     def grow(self, num_nodes: int) -> None:
         self.pairs.grow(num_nodes)
+        if self.profiles:
+            self.profiles.grow(len(self.pairs.state.nodes))
 
     def advance(
         self, events: Stream | None, queries: Queries | None = None, *, ranking: bool = False
     ) -> np.ndarray:
         if queries is not None:
             return self._logits(events, queries, ranking)
-        if events is not None:
-            self.pairs.update(*_triple(events))
+        self._take_in(events or _NO_EVENTS)
         return np.empty((0, 0), dtype=np.float32)
 
     def features(
         self, events: Stream | None, queries: Queries, dtype: torch.dtype = torch.float32
     ) -> np.ndarray:
-        """As `advance`, but gives the features [n, candidates, dim], through log1p."""
-        return self._walk(events, queries, lambda features, _: features.log1p_().to(dtype))
-
-    def partners(self, events: Stream | None, queries: Queries, count: int) -> np.ndarray:
-        """As `advance`, but gives each source's latest partners [n, count], padded with -1."""
-        sources = Queries(queries.src, queries.dst[:, :0], queries.time)
-        return self._walk(events, sources, lambda _, partners: partners, partners=count)
+        """As `advance`, but gives [n, candidates, dim]: pair history's, then any profiles'."""
+        return self._walk(events, queries, lambda *piece: self._features(*piece).to(dtype))
 
     def recent_partners(self, nodes: np.ndarray) -> np.ndarray:
         return self.pairs.recent_partners(_tensor(nodes)).numpy()
@@ -61,93 +69,111 @@ class HistoryReader:
 
     def delete_nodes(self, nodes: np.ndarray, time: float) -> None:
         self.pairs.delete_nodes(_tensor(nodes), float(time))
+        if self.profiles:
+            self.profiles.delete_nodes(_tensor(nodes), float(time))
 
     def update_nodes(self, nodes: np.ndarray, features: np.ndarray, time: float) -> None:
-        """Pair history reads no features."""
+        """History reads no node features."""
 
     def state_dict(self) -> dict[str, Any]:
-        return {"pairs": dict(self.pairs.state_dict())}
+        return {name: dict(module.state_dict()) for name, module in self._modules().items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.pairs.load_state_dict(state["pairs"])
+        for name, module in self._modules().items():
+            module.load_state_dict(state[name])
+
+    def _modules(self) -> dict[str, torch.nn.Module]:
+        return {k: v for k, v in vars(self).items() if isinstance(v, torch.nn.Module)}
 
     def _logits(self, events: Stream | None, queries: Queries, ranking: bool) -> np.ndarray:
         raise NotImplementedError
 
-    def _walk(
-        self,
-        events: Stream | None,
-        queries: Queries,
-        finish: Callable[[Tensor, Tensor], Tensor],
-        recency_only: bool = False,
-        partners: int = 0,
-    ) -> np.ndarray:
-        """Take in `events`, and join what `finish` makes of the raw answers to `queries`."""
+    def _take_in(self, events: Stream) -> None:
+        for start in range(0, len(events), EVENTS_PER_UPDATE):
+            piece = events[start : start + EVENTS_PER_UPDATE]
+            self.pairs.update(*_triple(piece))
+            if self.profiles:
+                _advance_profiles(self.profiles, piece, _NO_QUERIES)
 
-        def answer(asked: Triple, changes: Triple | None) -> np.ndarray:
-            if changes is None:
-                raw = pair_history_query(self.pairs.state, *asked, recency_only, partners)
-            else:
-                state = self.pairs.room_for(changes[2])
-                raw = pair_history_advance(state, changes, asked, recency_only, partners)
-            return finish(*raw).numpy()
+    def _ask_pairs(
+        self, events: Stream, queries: Queries, recency_only: bool = False, partners: int = 0
+    ) -> tuple[Tensor, Tensor]:
+        if not events:
+            return pair_history_query(self.pairs.state, *_triple(queries), recency_only, partners)
+        changes = _triple(events)
+        state = self.pairs.room_for(changes[2])
+        return pair_history_advance(state, changes, _triple(queries), recency_only, partners)
 
-        step = max(1, PAIRS_PER_PIECE // max(1, queries.dst.shape[1]))
-        if len(queries) <= step and (not events or len(events) <= EVENTS_PER_UPDATE):
-            return answer(_triple(queries), _triple(events) if events else None)
+    def _features(self, events: Stream, queries: Queries) -> Tensor:
+        features = self._ask_pairs(events, queries)[0].log1p_()
+        if not self.profiles:
+            return features
+        return torch.cat((features, _advance_profiles(self.profiles, events, queries)), dim=2)
 
-        result = answer(_triple(queries, slice(0)), None)
-        result = np.empty((len(queries), *result.shape[1:]), dtype=result.dtype)
-        # How many events each query sees.
-        older = np.searchsorted(events.time if events else [], queries.time)
+    def _walk(self, events: Stream | None, queries: Queries, step: Step) -> np.ndarray:
+        """Take in `events`, and join the answers of `step` to `queries`."""
+        events = events or _NO_EVENTS
+        most = max(1, PAIRS_PER_PIECE // max(1, queries.dst.shape[1]))
+        if len(queries) <= most and len(events) <= EVENTS_PER_UPDATE:
+            return step(events, queries).numpy()
+
+        empty = step(_NO_EVENTS, queries[:0]).numpy()
+        answers = np.empty((len(queries), *empty.shape[1:]), dtype=empty.dtype)
+        older = np.searchsorted(events.time, queries.time)  # How many events each query sees.
         start = seen = 0
         while start < len(queries):
-            stop = min(start + step, int(np.searchsorted(older, older[start] + EVENTS_PER_UPDATE)))
-            changes = None
-            if events and older[stop - 1] > seen:
-                self.pairs.update(*_triple(events, slice(seen, older[start])))
-                seen = older[stop - 1]
-                changes = _triple(events, slice(older[start], seen))
-            result[start:stop] = answer(_triple(queries, slice(start, stop)), changes)
+            stop = min(start + most, int(np.searchsorted(older, older[start] + EVENTS_PER_UPDATE)))
+            self._take_in(events[seen : older[start]])
+            seen = older[stop - 1]
+            answers[start:stop] = step(events[older[start] : seen], queries[start:stop]).numpy()
             start = stop
-        if events:
-            self.pairs.update(*_triple(events, slice(seen, None)))
-        return result
+        self._take_in(events[seen:])
+        return answers
 
 
 class HistoryScorer(HistoryReader):
-    """Pair history under its trained head."""
+    """History under its head, which starts from `seed` and leaves torch's own generator alone."""
 
-    def __init__(self, pairs: PairHistory, head: HistoryHead) -> None:
-        super().__init__(pairs)
-        self.head = head
+    def __init__(
+        self, pairs: PairHistory, profiles: EdgeProfiles | None = None, seed: int = 0
+    ) -> None:
+        super().__init__(pairs, profiles)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.head = HistoryHead(self.dim)
 
-    def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), "head": dict(self.head.state_dict())}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.head.load_state_dict(state["head"])
+    @classmethod
+    def from_state_dict(cls, state: dict[str, Any]) -> HistoryScorer:
+        saved = state.get("profiles")
+        scorer = cls(PairHistory(0), saved and EdgeProfiles(0, saved["projection"].clone()))
+        scorer.load_state_dict(state)
+        return scorer
 
     def _logits(self, events: Stream | None, queries: Queries, ranking: bool) -> np.ndarray:
-        def logits(features: Tensor, _: Tensor) -> Tensor:
-            outputs = self.head(features.log1p_().view(-1, PairHistory.dim))
-            return outputs[:, RANKING if ranking else PROBABILITY].view(features.shape[:2])
+        def logits(events: Stream, queries: Queries) -> Tensor:
+            outputs = self.head(self._features(events, queries).flatten(0, 1))
+            return outputs[:, RANKING if ranking else PROBABILITY].view(queries.dst.shape)
 
         with torch.no_grad():
             return self._walk(events, queries, logits)
 
 
-def seeded_head(seed: int) -> HistoryHead:
-    """A new head that leaves the caller's random numbers alone."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        return HistoryHead()
+def latest_partners(pairs: PairHistory, events: Stream, rows: np.ndarray, count: int) -> np.ndarray:
+    """Replay `events`, for the latest partners [rows, count] that each row's source had by then."""
+    pairs.reset()
+    reader = HistoryReader(pairs)
+    sources = Queries(events.src[rows], np.empty((len(rows), 0), np.int64), events.time[rows])
+    return reader._walk(events, sources, lambda *piece: reader._ask_pairs(*piece, True, count)[1])
+
+
+def _advance_profiles(profiles: EdgeProfiles, events: Stream, queries: Queries) -> Tensor:
+    features = np.asarray(events.features).reshape(len(events), len(profiles.projection))
+    return profiles.advance(_triple(events), _tensor(features), _triple(queries))
 
 
 def _tensor(array: np.ndarray) -> Tensor:
     return torch.from_numpy(array if array.flags.carray else array.copy())
 
 
-def _triple(table: Stream | Queries, rows: slice = slice(None)) -> Triple:
-    return _tensor(table.src[rows]), _tensor(table.dst[rows]), _tensor(table.time[rows])
+def _triple(table: Stream | Queries) -> Triple:
+    return _tensor(table.src), _tensor(table.dst), _tensor(table.time)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from dgnn_fast.errors import InputError
 from dgnn_fast.models.history_head import PROBABILITY, RANKING, HistoryHead
 from dgnn_fast.nn import PairHistory
 from dgnn_fast.nn.pair_history import DEFAULT_MAX_PAIRS
@@ -19,11 +23,13 @@ from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.optimizer import FlatAdam
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.stream.history_examples import ROWS, Examples, collect_examples
-from dgnn_fast.tasks.stream.history_scorer import HistoryScorer, seeded_head
+from dgnn_fast.tasks.stream.history_profiles import EdgeProfiles, fit_projection
+from dgnn_fast.tasks.stream.history_scorer import PAIRS_PER_PIECE, HistoryReader, HistoryScorer
 from dgnn_fast.tasks.stream.protocols import Protocol
 from dgnn_fast.tasks.stream.scorer import Stream
 
-STAGE = "history"
+STAGE, FEATURE_STAGE = "history", "edge features"
+LEAST_GAIN = 0.002  # In validation AP; less is within the noise between two trainings.
 EPOCHS = 4
 BATCH_EVENTS = 256
 LEAST_STEPS_PER_EPOCH = 64  # A short stream gets smaller batches.
@@ -56,54 +62,95 @@ def train_history(
     settings: Settings,
     hooks: Hooks,
     protocol: Protocol | None,
-) -> tuple[HistoryScorer, dict[str, Any]]:
-    """A scorer, reset, and its log. `protocol` only gives the log its validation figures."""
-    head = seeded_head(settings.seed)
+    edge_features: bool,
+) -> tuple[HistoryScorer, dict[str, dict[str, Any]]]:
+    """A scorer, reset, and the log of each head that was trained.
+
+    With `edge_features` a head that also reads them is trained. It is kept if it gains on the
+    validation part of `protocol`, or if there is no protocol.
+    """
     # The spare node stands for destinations that nobody has met.
-    scorer = HistoryScorer(new_pair_history(train.time, num_nodes + 1, undirected, settings), head)
-    if checkpoint := hooks.load_checkpoint(STAGE):
-        head.load_state_dict(checkpoint["head"])
-        return scorer, checkpoint["log"]
+    pairs = new_pair_history(train.time, num_nodes + 1, undirected, settings)
+    scorers = {}
+    if protocol or not edge_features:
+        scorers[STAGE] = widest = HistoryScorer(pairs, seed=settings.seed)
+    if edge_features:
+        profiles = EdgeProfiles(num_nodes + 1, fit_projection(train), undirected)
+        scorers[FEATURE_STAGE] = widest = HistoryScorer(pairs, profiles, settings.seed)
 
-    epochs = min(settings.epochs or EPOCHS, EPOCHS)
-    hooks.progress(STAGE, 0, epochs)
-    rng = np.random.default_rng(settings.seed)
-    examples = collect_examples(scorer, train, undirected, rng)
-    sample = examples.features[:: -(-len(examples) // STANDARDIZING_EVENTS)]
-    head.standardize_on(sample.flatten(0, 1))
-    if protocol is not None:
-        scorer.reset()
-        seen = protocol.stream[: protocol.split.validation_end]
-        held_out = torch.from_numpy(scorer.features(seen, protocol.validation_queries))
-    scorer.reset()
+    logs, lessons = {}, None
+    for stage, scorer in scorers.items():
+        if checkpoint := hooks.load_checkpoint(stage):
+            scorer.head.load_state_dict(checkpoint["head"])
+            logs[stage] = checkpoint["log"]
+            continue
+        hooks.progress(stage, 0, 1)
+        lessons = lessons or _Lessons(widest, train, undirected, settings, protocol)
+        logs[stage] = lessons.teach(scorer.head, partial(hooks.progress, stage))
+        hooks.save_checkpoint(stage, {"head": dict(scorer.head.state_dict()), "log": logs[stage]})
+    widest.reset()
 
-    optimizer = FlatAdam(head.parameters(), PEAK_RATE, weight_decay=WEIGHT_DECAY)
-    curve: list[dict[str, Any]] = []
-    seconds = []
-    for epoch in range(epochs):
-        started = time.perf_counter()
-        loss = _run_epoch(head, optimizer, examples, rng, settings, epoch, epochs)
-        seconds.append(time.perf_counter() - started)
-        figure, detail = None, f"loss {loss:.4f}"
+    figures = [log["curve"][-1]["validation"] for log in logs.values()]
+    if len(figures) == 2 and figures[1] < figures[0] + LEAST_GAIN:
+        return scorers[STAGE], logs
+    return widest, logs
+
+
+class _Lessons:
+    """Features for training and validation, worked out once. A narrower head reads the first."""
+
+    def __init__(
+        self,
+        reader: HistoryReader,
+        train: Stream,
+        undirected: bool,
+        settings: Settings,
+        protocol: Protocol | None,
+    ) -> None:
+        self.settings, self.protocol = settings, protocol
+        rng = np.random.default_rng(settings.seed)
+        self.examples = collect_examples(reader, train, undirected, rng)
         if protocol is not None:
-            with torch.no_grad():
-                logits = torch.cat([head(rows) for rows in held_out.flatten(0, 1).split(4096)])
-            figure = protocol.validation_figure(logits[:, PROBABILITY].view(-1, 2).numpy())
-            detail += f", validation AP {figure:.4f}"
-        curve.append({"epoch": epoch + 1, "loss": loss, "validation": figure})
-        hooks.progress(STAGE, epoch + 1, epochs, detail)
+            reader.reset()
+            seen = protocol.stream[: protocol.split.validation_end]
+            held_out = reader.features(seen, protocol.validation_queries)
+            self.held_out = torch.from_numpy(held_out).flatten(0, 1)
 
-    rate = len(examples) / float(np.median(seconds))
-    log = {"epochs": epochs, "best_epoch": epochs, "train_events_per_s": rate, "curve": curve}
-    hooks.save_checkpoint(STAGE, {"head": dict(head.state_dict()), "log": log})
-    return scorer, log
+    def teach(self, head: HistoryHead, progress: Callable[[int, int, str], None]) -> dict[str, Any]:
+        features = self.examples.features[..., : len(head.mean)]
+        examples = replace(self.examples, features=features)
+        head.standardize_on(features[:: -(-len(examples) // STANDARDIZING_EVENTS)].flatten(0, 1))
+        optimizer = FlatAdam(head.parameters(), PEAK_RATE, weight_decay=WEIGHT_DECAY)
+        epochs = min(self.settings.epochs or EPOCHS, EPOCHS)
+        curve, seconds = [], []
+        for epoch in range(epochs):
+            started = time.perf_counter()
+            loss = _run_epoch(head, optimizer, examples, self.settings, epoch, epochs)
+            seconds.append(time.perf_counter() - started)
+            if not np.isfinite(loss):
+                raise InputError(f"training diverged in epoch {epoch + 1}; lower --learning-rate")
+            figure = self._validate(head)
+            curve.append({"epoch": epoch + 1, "loss": loss, "validation": figure})
+            progress(epoch + 1, epochs, "" if figure is None else f"validation {figure:.4f}")
+        rate = len(examples) / float(np.median(seconds))
+        return {"epochs": epochs, "best_epoch": epochs, "train_events_per_s": rate, "curve": curve}
+
+    @torch.no_grad()
+    def _validate(self, head: HistoryHead) -> float | None:
+        if self.protocol is None:
+            return None
+        pieces = self.held_out[:, : len(head.mean)].split(PAIRS_PER_PIECE)
+        logits = torch.cat([head(piece)[:, PROBABILITY] for piece in pieces])
+        figure = self.protocol.validation_figure(logits.view(-1, 2).numpy())
+        # Ranks on unlike processors may round differently, and must keep the same head.
+        total = distributed.sum_across(torch.tensor(figure, dtype=torch.float64))
+        return float(total) / distributed.world_size()
 
 
 def _run_epoch(
     head: HistoryHead,
     optimizer: FlatAdam,
     examples: Examples,
-    rng: np.random.Generator,
     settings: Settings,
     epoch: int,
     epochs: int,
@@ -113,7 +160,8 @@ def _run_epoch(
     peak = PEAK_RATE
     if settings.model == "history":  # Beside DGNN-MN, these two settings are DGNN-MN's.
         size, peak = settings.batch_size or size, settings.learning_rate or peak
-    batches = torch.from_numpy(rng.permutation(len(examples))).split(size)
+    order = np.random.default_rng([settings.seed, epoch, 1]).permutation(len(examples))
+    batches = torch.from_numpy(order).split(size)
     total = torch.zeros(())
     for step, batch in enumerate(batches):
         done = (epoch + (step + 0.5) / len(batches)) / epochs

@@ -15,9 +15,10 @@ from dgnn_fast.tasks.hooks import Hooks, PrefixedHooks
 from dgnn_fast.tasks.settings import LABEL_TASKS, Settings
 from dgnn_fast.tasks.stream.edgebank import EdgeBank
 from dgnn_fast.tasks.stream.history_scorer import HistoryScorer
-from dgnn_fast.tasks.stream.history_training import new_pair_history, train_history
+from dgnn_fast.tasks.stream.history_training import FEATURE_STAGE, new_pair_history, train_history
 from dgnn_fast.tasks.stream.labels import LabelModel, check_labels, fit_labels
 from dgnn_fast.tasks.stream.network_scorer import NetworkScorer
+from dgnn_fast.tasks.stream.network_training import STAGE as NETWORK
 from dgnn_fast.tasks.stream.network_training import train_network
 from dgnn_fast.tasks.stream.pipeline_memory import check_memory
 from dgnn_fast.tasks.stream.predictor import StreamPredictor
@@ -62,12 +63,15 @@ def train_stream(events: Events, settings: Settings, hooks: Hooks | None = None)
         hooks.progress("test", 0, 1)
         test, baselines = evaluate_links(predictor, protocol, settings), job.baselines()
         hooks.progress("test", 1, 1)
-    metrics = _metrics(logs, labels, test, baselines)
+    kept = _kept(predictor, logs, settings)
+    points = test.pop("precision_recall", None)
+    metrics = {"test": test, "baselines": baselines, "precision_recall": points}
+    metrics |= _summary(logs, labels) | kept
 
     if settings.refit:
         started = time.perf_counter()
         del predictor
-        predictor, labels = job.refit(logs)
+        predictor, labels = job.refit(logs, kept)
         seconds += time.perf_counter() - started
     metrics["train_seconds"] = seconds
     return StreamRun(predictor, edge_encoder, node_encoder, labels, metrics)
@@ -92,33 +96,30 @@ class _Job:
     def train(self) -> tuple[StreamPredictor, Logs]:
         if self.settings.model == "edgebank":
             return StreamPredictor(self._edgebank(), None), {}
-        history, logs = self._train_history(self.protocol.train, self.protocol)
-        if self.settings.model == "history":
-            return StreamPredictor(history, None), logs
-
-        network, logs["dgnn-mn"] = self._train_network(
-            self.protocol.train, history, self.settings, self._validation(history)
-        )
+        train, with_network = self.protocol.train, self.settings.model == "dgnn-mn"
+        edge_features = with_network and train.features.shape[1] > 0
+        history, logs = self._train_history(train, self.protocol, edge_features)
+        network = None
+        if with_network:
+            network, logs[NETWORK] = self._train_network(train, history, self.settings, True)
         return StreamPredictor(history, network), logs
 
-    def refit(self, logs: Logs) -> tuple[StreamPredictor, LabelModel | None]:
-        """Train anew on every event, for as long as validation chose."""
-        stream = self.protocol.stream
+    def refit(self, logs: Logs, kept: dict[str, bool]) -> tuple[StreamPredictor, LabelModel | None]:
+        """Train anew on every event, with the parts and the epochs that validation chose."""
+        stream, settings = self.protocol.stream, replace(self.settings, test=0)
+        protocol = Protocol(stream, self.events.num_nodes, replace(settings, protocol="default"))
         hooks = PrefixedHooks(self.hooks, "refit-")
-        job = replace(self, hooks=hooks, settings=replace(self.settings, test=0))
-        history, network = job._train_history(stream, None)[0], None
-        if "dgnn-mn" in logs:
-            log = logs["dgnn-mn"]
-            # A correction that was turned down still gives the embeddings of its best epoch.
-            epochs = max(log["curve"], key=lambda point: point["validation"])["epoch"]
-            settings = replace(self.settings, epochs=epochs)
-            network = job._train_network(stream, history, settings, None)[0]
-            if not log["best_epoch"]:
-                for parameter in (network.network.scorer.weight, network.network.scorer.bias):
-                    parameter.data.zero_()
+        job = replace(self, protocol=protocol, settings=settings, hooks=hooks)
+        history, _ = job._train_history(stream, None, kept.get("edge_features_kept", False))
+        network = None
+        if NETWORK in logs:
+            best = max(logs[NETWORK]["curve"], key=lambda point: point["validation"])
+            settings = replace(settings, epochs=best["epoch"])
+            network, _ = job._train_network(stream, history, settings, False)
+            if kept.get("correction_kept") is False:
+                _silence(network)
         predictor = StreamPredictor(history, network)
-        job.protocol = Protocol(stream, self.events.num_nodes, job.settings)
-        labels = job.fit_labels(predictor)[0]
+        labels, _ = job.fit_labels(predictor)
         if labels is None:
             predictor.reset()
             Replay(predictor, stream).feed(len(stream))
@@ -153,37 +154,44 @@ class _Job:
         return edgebank
 
     def _train_history(
-        self, train: Stream, protocol: Protocol | None
+        self, train: Stream, protocol: Protocol | None, edge_features: bool
     ) -> tuple[HistoryScorer | None, Logs]:
         if self.settings.preset == "paper":
             return None, {}
         given = train, self.events.num_nodes, self.events.undirected, self.settings, self.hooks
-        history, log = train_history(*given, protocol)
-        return history, {"history": log}
+        return train_history(*given, protocol, edge_features)
 
     def _train_network(
-        self,
-        train: Stream,
-        history: HistoryScorer | None,
-        settings: Settings,
-        validate: Callable[[NetworkScorer], float] | None,
+        self, train: Stream, history: HistoryScorer | None, settings: Settings, validated: bool
     ) -> tuple[NetworkScorer, dict[str, Any]]:
-        offsets = None if history is None else _logits_of(history, train)
         given = train, self.events.num_nodes, self.node_features, settings, self.hooks
-        return train_network(*given, validate, offsets)
+        if history is not None and settings.task == "link":
+            validate = _with_history(history, self.protocol) if validated else None
+            return train_network(*given, validate, _logits_of(history, train))
+        # Where the embeddings are the aim, they learn links whole: a correction teaches them little.
+        network, log = train_network(*given, self.protocol.validate if validated else None)
+        if history is not None:
+            _silence(network)
+        return network, log
 
-    def _validation(self, history: HistoryScorer | None) -> Callable[[NetworkScorer], float]:
-        protocol = self.protocol
-        if history is None:
-            return protocol.validate
-        queries = protocol.validation_queries
-        offsets = _logits_of(history, protocol.stream)(queries)
 
-        def validate(network: NetworkScorer) -> float:
-            replay = Replay(network, protocol.stream, protocol.split.train_end)
-            return protocol.validation_figure(offsets + replay.ask(queries))
+def _silence(network: NetworkScorer) -> None:
+    """Leave the link scores to history."""
+    network.network.scorer.weight.data.zero_()
+    network.network.scorer.bias.data.zero_()
+    network.reset()
 
-        return validate
+
+def _with_history(history: HistoryScorer, protocol: Protocol) -> Callable[[NetworkScorer], float]:
+    """Validates a network as a correction to `history`."""
+    queries = protocol.validation_queries
+    offsets = _logits_of(history, protocol.stream)(queries)
+
+    def validate(network: NetworkScorer) -> float:
+        replay = Replay(network, protocol.stream, protocol.split.train_end)
+        return protocol.validation_figure(offsets + replay.ask(queries))
+
+    return validate
 
 
 def _logits_of(history: HistoryScorer, stream: Stream) -> Callable[[Queries], np.ndarray]:
@@ -199,25 +207,20 @@ def _logits_of(history: HistoryScorer, stream: Stream) -> Callable[[Queries], np
     return logits
 
 
-def _metrics(
-    logs: Logs,
-    labels: LabelModel | None,
-    test: dict[str, Any],
-    baselines: dict[str, Any],
-) -> dict[str, Any]:
-    last = logs.get("dgnn-mn") or logs.get("history") or {}
+def _kept(predictor: StreamPredictor, logs: Logs, settings: Settings) -> dict[str, bool]:
+    """What validation made of the default model's optional parts."""
+    kept = {}
+    if predictor.history is not None and FEATURE_STAGE in logs:
+        kept["edge_features_kept"] = predictor.history.profiles is not None
+    if predictor.history is not None and NETWORK in logs and settings.task == "link":
+        kept["correction_kept"] = logs[NETWORK]["best_epoch"] > 0
+    return kept
+
+
+def _summary(logs: Logs, labels: LabelModel | None) -> dict[str, Any]:
+    last = list(logs.values())[-1] if logs else {"epochs": 0}
     curves = {stage: log["curve"] for stage, log in logs.items()}
     if labels is not None:
         curves["labels"] = labels.curve
-    metrics = {
-        "epochs": last.get("epochs", 0),
-        "best_epoch": last.get("best_epoch", 0),
-        "train_events_per_s": last.get("train_events_per_s"),
-        "precision_recall": test.pop("precision_recall", None),
-        "test": test,
-        "baselines": baselines,
-        "curves": curves,
-    }
-    if len(logs) == 2:
-        metrics["correction_kept"] = logs["dgnn-mn"]["best_epoch"] > 0
-    return metrics
+    names = ("epochs", "best_epoch", "train_events_per_s")
+    return {**{name: last.get(name) for name in names}, "curves": curves}

@@ -9,9 +9,11 @@ import psutil
 
 from dgnn_fast.errors import InputError
 from dgnn_fast.nn.pair_history import DEFAULT_MAX_PAIRS
-from dgnn_fast.ops.pair_history import NODE_WORDS, PAIR_WORDS
+from dgnn_fast.ops import edge_profiles
+from dgnn_fast.ops.pair_history import FEATURES, NODE_WORDS, PAIR_WORDS
 from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.stream.history_examples import BYTES_PER_EVENT, MAX_EVENTS
+from dgnn_fast.tasks.stream.history_examples import MAX_EVENTS, ROWS
+from dgnn_fast.tasks.stream.history_profiles import MAX_DIM
 from dgnn_fast.tasks.stream.network_training import network_preset
 
 WORKING_BYTES_PER_EVENT = 80  # Splits, negatives and batch plans.
@@ -40,11 +42,15 @@ def memory_needs(
     # EdgeBank keeps a history of its own, beside the model's.
     histories = copies + (settings.preset != "paper")
     pairs = min(num_events, settings.max_pairs or DEFAULT_MAX_PAIRS)
-    examples = min(num_events, MAX_EVENTS) * BYTES_PER_EVENT
+    head_inputs = len(FEATURES) * (settings.preset != "paper" and settings.model != "edgebank")
+    node_bytes = histories * 8 * NODE_WORDS
+    if head_inputs and feature_dim and settings.model == "dgnn-mn":
+        head_inputs += edge_profiles.output_size(min(feature_dim, MAX_DIM))
+        node_bytes += copies * 8 * edge_profiles.row_size(min(feature_dim, MAX_DIM))
+    examples = min(num_events, MAX_EVENTS) * ROWS * 2 * head_inputs
+    working = num_events * WORKING_BYTES_PER_EVENT + num_nodes * node_bytes + examples
     needs = {
-        "train on fewer events or nodes": num_events * WORKING_BYTES_PER_EVENT
-        + histories * num_nodes * 8 * NODE_WORDS
-        + examples * (settings.preset != "paper" and settings.model != "edgebank"),
+        "train on fewer events or nodes": working,
         "lower --max-pairs": histories * pairs * 8 * PAIR_WORDS,
     }
     if settings.model == "dgnn-mn":

@@ -9,7 +9,7 @@ import torch
 
 from dgnn_fast.nn import PairHistory
 from dgnn_fast.tasks.stream.edgebank import EdgeBank
-from dgnn_fast.tasks.stream.history_scorer import HistoryReader, HistoryScorer, seeded_head
+from dgnn_fast.tasks.stream.history_scorer import HistoryReader, HistoryScorer
 from dgnn_fast.tasks.stream.network_scorer import NetworkScorer
 from dgnn_fast.tasks.stream.scorer import Queries, Stream
 
@@ -25,9 +25,10 @@ class StreamPredictor:
         cls, state: dict[str, Any], device: torch.device | str = "cpu"
     ) -> StreamPredictor:
         history: HistoryReader | None = None
-        if saved := state.get("history"):
-            pairs = PairHistory(0)
-            history = HistoryScorer(pairs, seeded_head(0)) if "head" in saved else EdgeBank(pairs)
+        if (saved := state.get("history")) and "head" in saved:
+            history = HistoryScorer.from_state_dict(saved)
+        elif saved:
+            history = EdgeBank(PairHistory(0))
             history.load_state_dict(saved)
         network = None
         if saved := state.get("network"):
