@@ -108,7 +108,8 @@ def pair_history_reserve(state: PairHistoryState, changes: int, tied: int) -> Pa
     saved_pair_rows = saved_pairs + SAVED_ROWS_PER_CHANGE * tied + 1
     saved_node_rows = min(saved_nodes + SAVED_ROWS_PER_CHANGE * tied, num_nodes)
     if saved_node_rows > state.saved_nodes.shape[0]:
-        state = state._replace(saved_nodes=_with_room(state.saved_nodes, saved_node_rows))
+        saved = _with_room(state.saved_nodes, saved_node_rows, limit=len(state.nodes))
+        state = state._replace(saved_nodes=saved)
     if pair_rows > state.pairs.shape[0]:
         state = state._replace(pairs=_with_room(state.pairs, pair_rows, limit=max_pairs + 1))
         _rehash(state.pairs, pairs)

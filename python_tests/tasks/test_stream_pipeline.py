@@ -89,7 +89,9 @@ def test_the_default_learns_what_only_edge_features_tell():
 
 
 def test_features_that_are_noise_leave_the_history_head(events):
-    noisy = events.to_frame().assign(**{f"f{i}": torch.randn(len(events)) for i in range(8)})
+    noisy = events.to_frame().assign(
+        **{f"f{i}": torch.randn(len(events)).numpy() for i in range(8)}
+    )
     noisy = read_events(noisy)
     alone, default = train(noisy, model="history", epochs=2), train(noisy, **SMALL)
     assert default.metrics["edge_features_kept"] is False

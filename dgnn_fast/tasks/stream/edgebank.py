@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,8 +44,8 @@ class EdgeBank(HistoryReader):
         return _verdicts(self._recency(events, queries), self.window)
 
     def _recency(self, events: Stream | None, queries: Queries) -> np.ndarray:
-        shares = self._walk(events, queries, lambda *piece: self._ask_pairs(*piece, True)[0])
-        return shares[..., 0]
+        ask = partial(self._ask_pairs, recency_only=True)
+        return self._walk(events, queries, lambda *piece: ask(*piece)[0])[..., 0]
 
 
 def _verdicts(shares: np.ndarray, window: float) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -163,7 +164,8 @@ def latest_partners(pairs: PairHistory, events: Stream, rows: np.ndarray, count:
     pairs.reset()
     reader = HistoryReader(pairs)
     sources = Queries(events.src[rows], np.empty((len(rows), 0), np.int64), events.time[rows])
-    return reader._walk(events, sources, lambda *piece: reader._ask_pairs(*piece, True, count)[1])
+    ask = partial(reader._ask_pairs, partners=count)
+    return reader._walk(events, sources, lambda *piece: ask(*piece)[1])
 
 
 def _advance_profiles(profiles: EdgeProfiles, events: Stream, queries: Queries) -> Tensor:

@@ -168,7 +168,7 @@ class _Job:
         if history is not None and settings.task == "link":
             validate = _with_history(history, self.protocol) if validated else None
             return train_network(*given, validate, _logits_of(history, train))
-        # Where the embeddings are the aim, they learn links whole: a correction teaches them little.
+        # Where embeddings are the aim they learn links whole, as a correction teaches them little.
         network, log = train_network(*given, self.protocol.validate if validated else None)
         if history is not None:
             _silence(network)
