@@ -46,25 +46,26 @@ class Ledger:
 
     def __init__(self, state: dict[str, Any] | None = None) -> None:
         state = state or {}
-        self._times = [state.get("times", np.empty(0))]
-        self._hashes = [state.get("hashes", np.empty(0, np.uint64))]
-        self._held = len(self._times[0])
-        self._fold_at = 2 * max(REMEMBERED_EVENTS, self._held)
+        # Times and hashes in order of arrival, in parts, so that a fold copies only what it moves.
+        self._parts = [
+            (state.get("times", np.empty(0)), state.get("hashes", np.empty(0, np.uint64)))
+        ]
+        self._held = len(self._parts[0][0])
+        self._fold_at = REMEMBERED_EVENTS
         self._block_ends = state.get("block_ends", np.empty(0))
         self._block_sums = state.get("block_sums", np.empty(0, np.uint64))
         self._files: list[int] = list(state.get("files", ()))
 
-    def add(self, time: np.ndarray, hashes: np.ndarray) -> None:
-        self._times.append(time)
-        self._hashes.append(hashes)
-        self._held += len(time)
-        if self._held > self._fold_at:
-            self._fold()
-
     @property
     def total(self) -> int:
         """The sum of all hashes so far, modulo 2**64."""
-        return int(np.concatenate([self._block_sums, *self._hashes]).sum())
+        return int(np.append(self._block_sums, self._recent()[1]).sum())
+
+    def add(self, time: np.ndarray, hashes: np.ndarray) -> None:
+        self._parts.append((time, hashes))
+        self._held += len(time)
+        if self._held > self._fold_at:
+            self._fold(latest=time[-1])
 
     def add_file(self, total: int) -> None:
         """Remember a whole input by its hashes' sum, so that it is known however old it gets."""
@@ -79,51 +80,60 @@ class Ledger:
 
         A row that occurs more often than it was seen is new from the surplus on.
         """
-        doubtful = np.zeros(len(time), dtype=bool)
         if int(hashes.sum()) in self._files:
-            return ~doubtful, doubtful
+            return np.ones(len(time), dtype=bool), np.zeros(len(time), dtype=bool)
 
-        held = np.sort(np.concatenate(self._hashes))
+        held = np.sort(self._recent()[1])
         order = np.argsort(hashes, kind="stable")
         asked = hashes[order]
         repeat = np.arange(len(asked)) - np.searchsorted(asked, asked)
         seen = np.empty(len(time), dtype=bool)
         seen[order] = repeat < np.searchsorted(held, asked, "right") - np.searchsorted(held, asked)
 
-        block = np.searchsorted(self._block_ends, time)
-        old = block < len(self._block_ends)
         sums = np.zeros_like(self._block_sums)
-        np.add.at(sums, block[old], hashes[old])
-        self._fill_blocks()
-        seen[old] = (sums == self._block_sums)[block[old]]
-        doubtful[old] = ~seen[old]
-        return seen, doubtful
+        old, blocks = self._add_to_blocks(sums, time, hashes)
+        seen[old] = (sums == self._block_sums)[blocks]
+        return seen, old & ~seen
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "times": np.concatenate(self._times),
-            "hashes": np.concatenate(self._hashes),
-            "block_ends": self._block_ends,
-            "block_sums": self._block_sums,
-            "files": self._files,
-        }
+        times, hashes = self._recent()
+        blocks = {"block_ends": self._block_ends, "block_sums": self._block_sums}
+        return {"times": times, "hashes": hashes, **blocks, "files": self._files}
 
-    def _fold(self) -> None:
-        """Move all but the latest events into blocks, which never split a time."""
-        time = np.sort(np.concatenate(self._times))
-        older = time[: np.searchsorted(time, time[-REMEMBERED_EVENTS])]
-        ends = np.union1d(older[EVENTS_PER_BLOCK::EVENTS_PER_BLOCK], older[-1:])
-        ends = ends[ends > self._block_ends.max(initial=-np.inf)]
+    def _recent(self) -> tuple[np.ndarray, np.ndarray]:
+        """All that is held, once the rest of a block's last tie and late events have joined it."""
+        parts, self._parts = self._parts, []
+        self._keep_unless_covered(*map(np.concatenate, zip(*parts, strict=True)))
+        return self._parts[0]
+
+    def _fold(self, latest: float) -> None:
+        """Move the oldest events into blocks. The `latest` time stays out, as its tie may go on."""
+        excess, oldest = self._held - REMEMBERED_EVENTS, []
+        while excess:
+            time, hashes = self._parts.pop(0)
+            oldest.append((time[:excess], hashes[:excess]))
+            if excess < len(time):
+                self._parts.insert(0, (time[excess:], hashes[excess:]))
+            excess -= len(oldest[-1][0])
+        time, hashes = map(np.concatenate, zip(*oldest, strict=True))
+        last_end = self._block_ends.max(initial=-np.inf)
+        closed = np.sort(time[(last_end < time) & (time < latest)])
+        ends = np.unique(closed[::-EVENTS_PER_BLOCK])
         self._block_ends = np.append(self._block_ends, ends)
         self._block_sums = np.append(self._block_sums, np.zeros(len(ends), np.uint64))
-        self._fill_blocks()
-        self._fold_at = 2 * max(REMEMBERED_EVENTS, self._held)
+        self._keep_unless_covered(time, hashes)
+        self._fold_at = self._held + max(EVENTS_PER_BLOCK, len(self._parts[0][0]))
 
-    def _fill_blocks(self) -> None:
-        """Move each event whose time a block covers into that block."""
-        time, hashes = np.concatenate(self._times), np.concatenate(self._hashes)
-        block = np.searchsorted(self._block_ends, time)
-        old = block < len(self._block_ends)
-        np.add.at(self._block_sums, block[old], hashes[old])
-        self._times, self._hashes = [time[~old]], [hashes[~old]]
-        self._held = len(self._times[0])
+    def _keep_unless_covered(self, time: np.ndarray, hashes: np.ndarray) -> None:
+        old, _ = self._add_to_blocks(self._block_sums, time, hashes)
+        self._parts.insert(0, (time[~old], hashes[~old]))
+        self._held = sum(len(time) for time, _ in self._parts)
+
+    def _add_to_blocks(
+        self, sums: np.ndarray, time: np.ndarray, hashes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Gives the mask of the rows that a block covers, and their blocks."""
+        old = time <= self._block_ends.max(initial=-np.inf)
+        blocks = np.searchsorted(self._block_ends, time[old])
+        np.add.at(sums, blocks, hashes[old])
+        return old, blocks

@@ -1,6 +1,10 @@
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import dgnn_fast
 from dgnn_fast import InputError
@@ -86,6 +90,20 @@ def test_old_events_are_verified_by_blocks(monkeypatch):
     with pytest.raises(InputError, match="spans differ"):
         model.update(data.drop(index=30), late="clamp")
     assert model.update(data).added == 60
+
+
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=9), min_size=1, max_size=12))
+def test_a_complete_export_is_verified_however_it_arrived(calls):
+    """Each number is a step in time, so ties cross calls and folds."""
+    time = np.cumsum([step for call in calls for step in call], dtype=float)
+    hashes = np.random.default_rng(0).integers(1, 2**63, len(time) + 1).astype(np.uint64)
+    with mock.patch.multiple(ledger, REMEMBERED_EVENTS=6, EVENTS_PER_BLOCK=3):
+        held = ledger.Ledger()
+        for rows in np.split(np.arange(len(time)), np.cumsum([len(c) for c in calls])[:-1]):
+            held.add(time[rows], hashes[rows])
+    seen, doubtful = ledger.Ledger(held.state_dict()).match(np.append(time, time[-1]), hashes)
+    assert seen.tolist() == [True] * len(time) + [False] and not doubtful.any()
+    assert not held.match(time, hashes[:-1] + np.uint64(1))[0].any()
 
 
 @pytest.mark.parametrize("kind", KINDS)
