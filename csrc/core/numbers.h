@@ -12,7 +12,8 @@
 #ifdef __CUDACC__
 #define INLINE __host__ __device__ __forceinline__
 #else
-#define INLINE inline __attribute__((always_inline))
+// Not always_inline: GCC's `flatten` stops at such a function, and its loops then stay scalar.
+#define INLINE inline
 #endif
 
 namespace dgnn {

@@ -67,11 +67,13 @@ Groups Launch::group_by(const int64_t* keys, int64_t count, int64_t bound) const
     return groups;
   }
 
+  require(count <= INT32_MAX, "too many rows for one call");
   const Buffer<int64_t> scratch = buffer<int64_t>(4 * count);
   int64_t* const numbers = scratch.data;
-  int64_t* const rank = numbers + count;
-  uint64_t* const unsorted = reinterpret_cast<uint64_t*>(rank + count);
+  uint64_t* const unsorted = reinterpret_cast<uint64_t*>(numbers + count);
   uint64_t* const sorted = unsorted + count;
+  int* const opens = reinterpret_cast<int*>(sorted + count);
+  int* const rank = opens + count;
   const uint64_t last = bound;  // the key of keyless items
   int bits = 1;
   while (last >> bits) ++bits;
@@ -81,7 +83,6 @@ Groups Launch::group_by(const int64_t* keys, int64_t count, int64_t bound) const
     numbers[i] = i;
   });
   sort_pairs(*this, stream_, unsorted, sorted, numbers, members, count, bits);
-  int64_t* const opens = numbers;
   items(count, [=] KERNEL(int64_t i) {
     opens[i] = sorted[i] != last && (i == 0 || sorted[i] != sorted[i - 1]);
   });

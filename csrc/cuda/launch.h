@@ -17,27 +17,29 @@ namespace dgnn {
 inline namespace gpu {
 
 constexpr int kBlock = 4 * kWarp;
+// Asking for only this many blocks a multiprocessor stops the compiler from spilling registers.
+constexpr int kResident = 4;
 
 __device__ inline int64_t thread_number() {
   return static_cast<int64_t>(blockIdx.x) * kBlock + threadIdx.x;
 }
 
 template <typename Kernel>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, kResident)
     run_items(int64_t count, const int* failed, Kernel kernel) {
   const int64_t item = thread_number();
   if (item < count && !(failed && *failed)) kernel(item);
 }
 
 template <typename Kernel>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, kResident)
     run_rows(int64_t count, const int* failed, Kernel kernel) {
   const int64_t row = thread_number() / kWarp;
   if (row < count && !(failed && *failed)) kernel(row, Lanes(threadIdx.x % kWarp));
 }
 
 template <typename Kernel>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, kResident)
     run_groups(GroupTable table, const int* failed, Kernel kernel) {
   const int64_t index = thread_number() / kWarp;
   if (!(failed && *failed) && index < *table.count) {

@@ -53,15 +53,14 @@ void* shared_with_host(size_t bytes) {
 }
 
 void sort_pairs(const Call& call, Stream stream, const uint64_t* keys, uint64_t* sorted_keys,
-                const int64_t* values, int64_t* sorted_values, int64_t count, int bits) {
+                const int64_t* values, int64_t* sorted_values, int count, int bits) {
   run_cub(call, [&](void* scratch, size_t& bytes) {
     return cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, sorted_keys, values, sorted_values,
                                            count, 0, bits, stream);
   });
 }
 
-void running_sum(const Call& call, Stream stream, const int64_t* values, int64_t* sums,
-                 int64_t count) {
+void running_sum(const Call& call, Stream stream, const int* values, int* sums, int count) {
   run_cub(call, [&](void* scratch, size_t& bytes) {
     return cub::DeviceScan::InclusiveSum(scratch, bytes, values, sums, count, stream);
   });

@@ -24,10 +24,9 @@ void* shared_with_host(size_t bytes);
 
 // A stable sort by the low `bits` of each key.
 void sort_pairs(const Call& call, Stream stream, const uint64_t* keys, uint64_t* sorted_keys,
-                const int64_t* values, int64_t* sorted_values, int64_t count, int bits);
+                const int64_t* values, int64_t* sorted_values, int count, int bits);
 
-void running_sum(const Call& call, Stream stream, const int64_t* values, int64_t* sums,
-                 int64_t count);
+void running_sum(const Call& call, Stream stream, const int* values, int* sums, int count);
 
 inline void zero_bytes(Stream stream, void* start, size_t bytes) {
   check_cuda(cudaMemsetAsync(start, 0, bytes, stream));

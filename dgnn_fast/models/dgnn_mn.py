@@ -100,6 +100,7 @@ class DGNNMN(torch.nn.Module):
         dst_rows = dst_rows[:, 0].contiguous()
         if self.memory is not None and memory is not None:
             self.memory.write(memory, src_rows, dst_rows, t, features)  # eqs. 1, 2 and 4
+        z = z.to(self.mailbox.mail.dtype)  # autocast may have narrowed it
         mail = z.index_select(0, src_rows) + z.index_select(0, dst_rows)  # eq. 6
         if self.edge_dim:
             if features is None:

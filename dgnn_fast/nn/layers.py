@@ -75,7 +75,7 @@ class MailAttention(torch.nn.Module):
 
 
 class PairScorer(torch.nn.Module):
-    """A 2-layer MLP on `[z_src | z_dst]`, whose first layer runs once a node and not once a pair."""
+    """A 2-layer MLP on `[z_src | z_dst]`, whose first layer runs once a node, not once a pair."""
 
     def __init__(self, dim: int) -> None:
         super().__init__()

@@ -15,7 +15,7 @@ def batch_ends(time: np.ndarray, batch_size: int, start: int = 0) -> list[int]:
 
 
 class SeenDestinations:
-    """Draws each event's negative from the destinations seen up to the end of its batch."""
+    """Draws each event's negative from the destinations seen up to the first of `ends` after it."""
 
     def __init__(self, stream: Stream, num_nodes: int, ends: list[int]) -> None:
         first = np.full(num_nodes, len(stream))

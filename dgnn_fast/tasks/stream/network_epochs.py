@@ -13,7 +13,7 @@ from dgnn_fast.tasks import distributed
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.optimizer import FlatAdam
 
-from .network_batches import SeenDestinations, batch_ends
+from .network_batches import batch_ends
 from .network_step import Batch, GraphedSteps, Move, Steps
 from .scorer import Stream
 
@@ -60,9 +60,8 @@ class Epochs:
         hooks: Hooks | None = None,
     ) -> None:
         self.network, self.stream = network, stream
-        ends = sorted({*batch_ends(stream.time, batch_size), len(stream)})
+        self.ends = ends = sorted({*batch_ends(stream.time, batch_size), len(stream)})
         self.unobserved = stream[ends[-2] if len(ends) > 1 else 0 :]
-        self.negatives = SeenDestinations(stream, network.num_nodes, ends)
         max_rows = max(CHUNK_VALUES // (network.edge_dim + 16), LARGE_TIE * batch_size)
         self.max_rows = min(max_rows, len(stream))
         self._chunks = list(_chunks(plan_moves(ends, batch_size), self.max_rows))

@@ -96,6 +96,11 @@ class NetworkScorer:
             self._preview()
             return self._to_host(self._encoder(self._tensor(nodes))[1])
 
+    def recent_partners(self, nodes: np.ndarray) -> np.ndarray:
+        """Each node's ring [n, size] after every event so far, with -1 where it is empty."""
+        self._preview()
+        return self._to_host(self.network.neighbors.read(self._tensor(nodes))[0])
+
     def delete_edges(self, src: np.ndarray, dst: np.ndarray, time: float) -> None:
         self._edit("delete_edges", time, src, dst)
 

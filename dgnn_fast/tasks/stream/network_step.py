@@ -64,7 +64,7 @@ class Steps:
         return torch.cat(logits) if logits else chunk.offsets[:0]
 
     def step(self, batch: Batch, weight: float | Tensor, observe: bool) -> Tensor:
-        """Score, differentiate, take in the events, and descend. `weight` scales each row's loss."""
+        """Score, differentiate, take in the events, and descend. `weight` scales a row's loss."""
         src, candidates, time, features, offsets = batch
         output, encoded = self._forward(src, candidates, self._encoder)
         logits = output.detach() + offsets

@@ -17,11 +17,14 @@ from dgnn_fast.tasks.optimizer import FlatAdam
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.stopping import EarlyStopping
 
+from .network_batches import SeenDestinations
 from .network_epochs import Epochs
 from .network_scorer import NetworkScorer, build_network
 from .scorer import Queries, Stream
 
 STAGE = "dgnn-mn"
+# A correction must raise validation AP by this much, as a smaller gain is noise.
+LEAST_GAIN = 0.001
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,10 @@ class _Training:
         self.preset = network_preset(settings)
         self.scorer, self.epochs = prepare_network(train, num_nodes, node_features, settings, hooks)
         self.optimizer = self.epochs.steps.optimizer
+        # The paper draws from the destinations seen so far, which teaches that a node with no past
+        # is always a true partner. The default preset draws from all of the training part.
+        ends = self.epochs.ends if settings.preset == "paper" else [len(train)]
+        self.negatives = SeenDestinations(train, num_nodes, ends)
         self.stopping = EarlyStopping(self.preset.patience)
         self.best_weights = self.optimizer.weights.clone()
         self.curve: list[dict[str, Any]] = []
@@ -136,7 +143,7 @@ class _Training:
         elif offsets:
             head.weight.data.zero_()
             if self.validate:  # A zero correction reads no state, so it needs no replay.
-                self.stopping.improved(0, self._validate(self.train[:0]))
+                self.stopping.improved(0, self._validate(self.train[:0]) + LEAST_GAIN)
 
         fixed = None
         while len(self.curve) < self.preset.epochs and not self.stopping.exhausted:
@@ -154,7 +161,7 @@ class _Training:
             head.bias.data.zero_()
 
     def _draw(self, epoch: int) -> np.ndarray:
-        return self.epochs.negatives.draw(np.random.default_rng([self.seed, epoch]))
+        return self.negatives.draw(np.random.default_rng([self.seed, epoch]))
 
     def _epoch(self, epoch: int, fixed: tuple[np.ndarray, np.ndarray] | None) -> None:
         # A seed for each epoch lets a resumed run repeat an unbroken one.

@@ -1,0 +1,50 @@
+"""The streams on which DGNN-MN and PyG's TGN are timed, and one epoch of DGNN-MN."""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from dgnn_fast.data import read_events
+from dgnn_fast.tasks.hooks import Hooks
+from dgnn_fast.tasks.settings import Settings
+from dgnn_fast.tasks.stream.network_batches import SeenDestinations
+from dgnn_fast.tasks.stream.network_training import prepare_network
+from dgnn_fast.tasks.stream.protocols import Protocol
+from dgnn_fast.tasks.stream.scorer import Queries, Stream
+
+# The file, and how many random edge features it is given.
+STREAMS = {
+    "UCI": ("CollegeMsg.txt", 0),
+    "Enron": ("enron.zip", 0),
+    "Wikipedia": ("wikipedia.csv", 0),
+    "Wikipedia, 172 features": ("wikipedia.csv", 172),
+}
+
+
+@cache
+def protocol_of(name: str, folder: Path) -> Protocol:
+    file, width = STREAMS[name]
+    events = read_events(folder / file)
+    features = np.random.default_rng(0).standard_normal((len(events), width), np.float32)
+    stream = Stream(events.src, events.dst, events.time, features)
+    return Protocol(stream, events.num_nodes, Settings())
+
+
+class Ours:
+    """The `paper` preset, through the same objects as `dgnn-fast train`."""
+
+    def __init__(self, train: Stream, num_nodes: int, **options: object) -> None:
+        settings = Settings(preset="paper", **options)
+        self.train, self.rng = train, np.random.default_rng(0)
+        self.scorer, self.epochs = prepare_network(train, num_nodes, None, settings, Hooks())
+        self.negatives = SeenDestinations(train, num_nodes, self.epochs.ends)
+
+    def train_epoch(self) -> None:
+        self.epochs.run(self.negatives.draw(self.rng))
+
+    def infer_epoch(self) -> None:
+        """Score each event and one negative, and take the event in."""
+        candidates = np.column_stack((self.train.dst, self.negatives.draw(self.rng)))
+        self.scorer.reset()
+        self.scorer.advance(self.train, Queries(self.train.src, candidates, self.train.time))

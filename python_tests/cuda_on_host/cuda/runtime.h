@@ -1,0 +1,124 @@
+// Stands in for csrc/cuda/runtime.h, so that a C++ compiler can build the real CUDA sources and run
+// them on CPU tensors: a host thread for each thread of a block, and a barrier for each warp.
+// It shows nothing about speed, or about races between blocks.
+#pragma once
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <functional>
+#include <numeric>
+#include <thread>
+#include <vector>
+
+#include "core/call.h"
+
+#define DGNN_DISPATCH_KEY CPU
+#define __device__
+#define __global__
+#define __launch_bounds__(...)
+
+namespace dgnn {
+inline namespace gpu {
+
+inline thread_local struct {
+  unsigned x;
+} threadIdx, blockIdx;
+
+// std::barrier spins, which is very slow with more threads than cores.
+class Barrier {
+ public:
+  explicit Barrier(int threads) { pthread_barrier_init(&barrier_, nullptr, threads); }
+  void wait() { pthread_barrier_wait(&barrier_); }
+
+ private:
+  pthread_barrier_t barrier_;
+};
+
+struct HostWarp {
+  Barrier barrier{32};
+  // Shuffles alternate between two sets of slots, so that one barrier each is enough.
+  uint64_t slots[2][32];
+};
+
+struct HostBlock {
+  explicit HostBlock(int threads) : warps(threads / 32), gate(threads + 1) {
+    for (int thread = 0; thread < threads; ++thread) {
+      std::thread([this, thread] {
+        threadIdx.x = thread;
+        while (true) {
+          gate.wait();
+          job();
+          gate.wait();
+        }
+      }).detach();
+    }
+  }
+
+  std::vector<HostWarp> warps;
+  Barrier gate;
+  std::function<void()> job;
+};
+
+inline HostBlock* host_block;
+inline thread_local int shuffle_turn;
+
+inline void __syncwarp() { host_block->warps[threadIdx.x / 32].barrier.wait(); }
+
+template <typename T>
+T __shfl_xor_sync(unsigned, T value, int distance) {
+  uint64_t* const slots = host_block->warps[threadIdx.x / 32].slots[shuffle_turn ^= 1];
+  memcpy(&slots[threadIdx.x % 32], &value, sizeof(T));
+  __syncwarp();
+  memcpy(&value, &slots[(threadIdx.x % 32) ^ distance], sizeof(T));
+  return value;
+}
+
+inline int atomicExch(int* target, int value) {
+  return std::atomic_ref(*target).exchange(value, std::memory_order_relaxed);
+}
+
+struct DeviceGuard {
+  explicit DeviceGuard(int32_t) {}
+};
+
+using Stream = int;
+
+inline Stream current_stream(int32_t) { return 0; }
+
+inline void* shared_with_host(size_t bytes) { return calloc(1, bytes); }
+
+inline void sort_pairs(const Call&, Stream, const uint64_t* keys, uint64_t* sorted_keys,
+                       const int64_t* values, int64_t* sorted_values, int count, int bits) {
+  const uint64_t low = (uint64_t{1} << bits) - 1;
+  std::vector<int> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](int a, int b) { return (keys[a] & low) < (keys[b] & low); });
+  for (int i = 0; i < count; ++i) {
+    sorted_keys[i] = keys[order[i]];
+    sorted_values[i] = values[order[i]];
+  }
+}
+
+inline void running_sum(const Call&, Stream, const int* values, int* sums, int count) {
+  uint32_t total = 0;  // after a bad index the values are garbage, and may overflow
+  for (int i = 0; i < count; ++i) sums[i] = static_cast<int>(total += values[i]);
+}
+
+inline void zero_bytes(Stream, void* start, size_t bytes) { memset(start, 0, bytes); }
+
+template <typename... Arguments>
+void launch_kernel(void (*kernel)(Arguments...), int64_t blocks, int threads, Stream,
+                   Arguments... arguments) {
+  if (!host_block) host_block = new HostBlock(threads);
+  host_block->job = [=] {
+    for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) kernel(arguments...);
+  };
+  host_block->gate.wait();
+  host_block->gate.wait();
+}
+
+}  // namespace gpu
+}  // namespace dgnn
