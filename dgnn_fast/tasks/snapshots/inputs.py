@@ -66,16 +66,21 @@ class NodeInputs:
         return self._degree_dim + self._hash_dim + self.features.shape[1]
 
     def graph(self, snapshot: Snapshot, device: torch.device) -> Graph:
+        x = self.active(snapshot).to(device)
+        return Graph(x, snapshot.ends, self.strength(snapshot), snapshot.nodes)
+
+    def active(self, snapshot: Snapshot) -> Tensor:
+        """The inputs of the snapshot's nodes."""
         degrees = [snapshot.degrees()]
         if self.directed:
             degrees += [snapshot.degrees(snapshot.sent), snapshot.degrees(snapshot.sent[::-1])]
-        strength = None
+        return self._rows(snapshot.nodes, np.column_stack(degrees))
+
+    def strength(self, snapshot: Snapshot) -> np.ndarray | None:
+        """Each pair's entry in A; the median pair of training has 1."""
         if self.weight_unit:
-            strength = np.log2(1 + snapshot.weight.astype(np.float64) / self.weight_unit)
-        elif not self.literal:
-            strength = np.log2(1 + snapshot.count / self.count_unit)
-        x = self._rows(snapshot.nodes, np.column_stack(degrees)).to(device)
-        return Graph(x, snapshot.ends, strength, snapshot.nodes)
+            return np.log2(1 + snapshot.weight.astype(np.float64) / self.weight_unit)
+        return None if self.literal else np.log2(1 + snapshot.count / self.count_unit)
 
     def isolated(self, nodes: np.ndarray, device: torch.device) -> Tensor:
         """The inputs of nodes in a snapshot that lacks them."""

@@ -46,6 +46,7 @@ class LinkHead(nn.Module):
     """Logits of pairs, the same in both directions, and the level that makes them chances."""
 
     level: Tensor
+    reads_pairs = False  # Whether a pair that has met differs from what `grid` gives.
 
     def __init__(self) -> None:
         super().__init__()
@@ -106,6 +107,8 @@ class CountsHead(LinkHead):
 
     So all pairs of a snapshot cost one matrix product and a sparse correction.
     """
+
+    reads_pairs = True
 
     def __init__(self, width: int) -> None:
         super().__init__()

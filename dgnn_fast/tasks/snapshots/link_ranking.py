@@ -116,17 +116,19 @@ class ScoreGrid:
         wanted[sources] = True
         keys = self.past[wanted[pair_ends(self.past)].any(axis=0)]
         rows, columns, pairs = _both_ways(keys, sources)
-        past = self.head.logits(self.history, keys)[pairs]
+        past = self.head.logits(self.history, keys)[pairs] if self.head.reads_pairs else None
         step = max(1, SCORES_PER_BLOCK // self.universe.count)
         for start in range(0, len(sources), step):
             run = sources[start : start + step]
             with torch.no_grad():
                 scores = self.head.grid(self.table[run], self.table).numpy()
+            inside = slice(*np.searchsorted(rows, [start, start + step]))
+            cells = rows[inside] - start, columns[inside]
+            met = scores[cells] if past is None else past[inside]
             scores[np.arange(len(run)), run] = -np.inf
             if (sides := self.universe.sides) is not None:
                 scores[sides[run, None] == sides[: self.universe.count]] = -np.inf
-            inside = slice(*np.searchsorted(rows, [start, start + step]))
-            scores[rows[inside] - start, columns[inside]] = past[inside]
+            scores[cells] = met
             check_scores(scores)
             yield run, scores
 
@@ -187,10 +189,13 @@ def link_figures(
 def exact_figures(grid: ScoreGrid, snapshot: Snapshot) -> tuple[float, float]:
     """MAP and MRR over all N² ordered pairs. All scores come from the grid, so ties hold."""
     positive, mrr, kept = _rank_rows(grid, snapshot, snapshot.nodes)
-    levels, found = np.unique(positive, return_counts=True)
+    # Rounding may part a link's two cells, so both count with the lower score.
+    pairs, lower = _both_ways(snapshot.keys, snapshot.nodes)[2], np.full(len(snapshot), np.inf)
+    np.minimum.at(lower, pairs, positive)
+    levels, found = np.unique(lower[pairs].astype(np.float32), return_counts=True)
     idle = np.setdiff1d(np.arange(grid.universe.count), snapshot.nodes)
     active = kept or (scores for _, scores in grid.blocks(snapshot.nodes))
-    reached = np.zeros(len(levels))
+    reached = _from_top(found) - (len(positive) - np.sort(positive).searchsorted(levels))
     for blocks in (active, (scores for _, scores in grid.blocks(idle))):
         for scores in blocks:
             (flat := scores.ravel()).sort()
