@@ -1,6 +1,7 @@
 """An epoch of DEDGCN against plain PyTorch, and of `evolvegcn` against PyG Temporal.
 
 Every system has its inputs prepared beforehand, takes the same steps, and has the same loss.
+Our prediction term is taken on a sample of nodes; the first plain system takes the same sample.
 """
 
 import importlib.util
@@ -18,11 +19,11 @@ from torch.nn.functional import normalize
 from benchmarks.snapshot_accuracy import EVERY, load
 from dgnn_fast.data.snapshots import Edges, Timeline, pair_ends
 from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.snapshots.encoder import Encoder
+from dgnn_fast.tasks.snapshots.encoder import WINDOW, Encoder
 from dgnn_fast.tasks.snapshots.inputs import NodeInputs
 from dgnn_fast.tasks.snapshots.state import cut_periods
 from dgnn_fast.tasks.snapshots.training import LEARNING_RATE, WINDOWS_PER_STEP, Trainer
-from dgnn_fast.tasks.snapshots.windows import NEGATIVES, sample_edges
+from dgnn_fast.tasks.snapshots.windows import FOLLOWED, NEGATIVES, sample_edges
 from python_tests.reference.dedgcn import PlainDEDGCN, contrast, normalized_adjacency
 
 CPU = torch.device("cpu")
@@ -84,7 +85,7 @@ def ours(name, model="dedgcn"):
     return lambda: trainer.epoch(0)
 
 
-def plain(name, active_only=True):
+def plain(name, followed=FOLLOWED):
     model, graphs = PlainDEDGCN(untrained(name, "dedgcn").model), []
     for x, ends, strength in whole_graphs(name):
         adjacency = normalized_adjacency(len(x), ends, strength)
@@ -94,7 +95,7 @@ def plain(name, active_only=True):
     def step_loss(batch):
         weights, span = model.weights(), model.window + 1
         return sum(
-            model.loss(graphs[t : t + span], nodes, weights, edges, negatives, active_only)
+            model.loss(graphs[t : t + span], nodes, weights, edges, negatives, followed)
             for t, nodes, edges, negatives in batch
         )
 
@@ -122,12 +123,16 @@ def pyg_temporal(name):
         adjacency = normalized_adjacency(len(x), ends, strength).to_sparse_coo()
         graphs.append((x[:, :100].contiguous(), adjacency.indices(), adjacency.values()))
 
+    lone_node = torch.zeros(1, 100), torch.zeros(2, 1, dtype=torch.int64), torch.ones(1)
+
     def embed(x, *edges):
         return layers[1](layers[0](x, *edges).relu(), *edges)
 
     def step_loss(batch):
         for layer in layers:
             layer.reinitialize_weight()
+        for _ in range(WINDOW - len(batch) - 1):  # As many evolutions as ours, on a single node.
+            embed(*lone_node)
         loss, current = 0, embed(*graphs[batch[0][0] - 1])
         for index, nodes, edges, negatives in batch:
             earlier, current = current, embed(*graphs[index])
@@ -148,7 +153,7 @@ def measure(benchmark, group, system, epoch):
 DEDGCNS = {
     "dgnn_fast": ours,
     "plain PyTorch": plain,
-    "plain PyTorch, LSTM on all nodes": lambda name: plain(name, active_only=False),
+    "plain PyTorch, predicting every active node": lambda name: plain(name, followed=None),
 }
 
 

@@ -62,7 +62,7 @@ def load(name: str) -> Events:
 
 def trained(name: str, figures: tuple[str, ...], **settings: Any) -> Figures:
     metrics = train_snapshots(load(name), Settings(**settings)).metrics
-    counts = {"decayed count's map": found["map"] for found in metrics["baselines"].values()}
+    counts = {f"{name}'s map": found["map"] for name, found in metrics["baselines"].items()}
     return {f"{name}: {key}": (metrics | metrics["test"] | counts)[key] for key in figures}
 
 
@@ -108,7 +108,7 @@ def anomalies(**settings: Any) -> Figures:
 
 
 def _links(name: str, every: Any) -> Any:
-    return partial(trained, name, ("map", "mrr", "decayed count's map"), every=every, **SHARES)
+    return partial(trained, name, ("map", "mrr", "decayed pair count's map"), every=every, **SHARES)
 
 
 PARTS = {
@@ -131,7 +131,7 @@ PARTS = {
         every=EVERY["Bitcoin Alpha"],
         **SHARES,
     ),
-    "random": partial(trained, "random", ("map", "decayed count's map"), every=1),
+    "random": partial(trained, "random", ("map", "decayed pair count's map"), every=1),
     "anomalies": anomalies,
 }
 

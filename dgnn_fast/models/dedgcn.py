@@ -25,6 +25,7 @@ class NodeEvolution(nn.Module):
         self.cell = Linear(2 * width, 4 * width) if cell == "lstm" else nn.GRUCell(width, width)
 
     def forward(self, earlier: list[Tensor]) -> Tensor:
+        earlier = [*earlier[:-1], earlier[-1][: len(earlier[0])]]  # See GraphWindow's `followed`.
         hidden = memory = torch.zeros_like(earlier[0])
         for z in earlier:
             if isinstance(self.cell, nn.GRUCell):
@@ -100,20 +101,26 @@ class DEDGCN(nn.Module):
         """
         weights = weights or self.weights()
         *earlier, z = self.embed(window, weights)
-        targets, terms = earlier[-1], 1
+        loss = _distance(z, earlier[-1], count)
         if self.predictor is not None:
-            targets, terms = targets + self.predictor(earlier), 2
-        loss = terms - (z * targets).sum(dim=1)[:count].mean()
+            loss = loss + _distance(z, self.predictor(earlier), count)
         loss = loss + WEIGHT_PENALTY * torch.cat(weights[-1]).square().mean()
         if edges is not None and negatives is not None and edges.numel():
             loss = loss + info_nce(z, edges, negatives)
         return loss
 
 
+def _distance(z: Tensor, other: Tensor, count: int | None) -> Tensor:
+    """The mean of 1 - cos over the first `count` rows of `other`."""
+    other = other[:count]
+    return 1 - z[: len(other)].flatten() @ other.flatten() / len(other)
+
+
 def info_nce(z: Tensor, edges: Tensor, negatives: Tensor) -> Tensor:
     """The cross-entropy of telling `edges[1]` from the shared negatives, as seen by `edges[0]`."""
-    anchors = z.index_select(0, edges[0]) / TEMPERATURE
-    positive = (anchors * z.index_select(0, edges[1])).sum(dim=1)
+    rows = z.index_select(0, torch.cat([edges.flatten(), negatives]))
+    anchors, partners, others = rows.split([edges.shape[1], edges.shape[1], len(negatives)])
+    positive = (anchors * partners).sum(dim=1) / TEMPERATURE
     # Cosines are bounded, so the exponentials need no shift.
-    negative = linear(anchors, z.index_select(0, negatives)).exp().sum(dim=1).log()
+    negative = linear(anchors, others / TEMPERATURE).exp().sum(dim=1).log()
     return softplus(negative - positive).mean()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
-from dgnn_fast.nn.graph_window import GraphWindow
+from dgnn_fast.nn.graph_window import GraphWindow, padded
 from dgnn_fast.nn.layers import Linear
 from dgnn_fast.ops import linear, lstm_gates
 
@@ -28,13 +29,14 @@ class EvolvingWeight(nn.Module):
     def forward(self, steps: int) -> list[Tensor]:
         if self.gates is None:
             return [self.initial] * steps
+        rows = len(self.initial)
+        weight = pad(self.initial, (0, 0, 0, padded(rows) - rows))
         weights: list[Tensor] = [self.initial]
-        cell = torch.zeros_like(self.initial)
+        cell = torch.zeros_like(weight)
         for _ in range(steps - 1):
-            output, cell = lstm_gates(self.gates(weights[-1]), cell)
-            weights.append(
-                weights[-1].add(output, alpha=RESIDUAL_STEP) if self.residual else output
-            )
+            output, cell = lstm_gates(self.gates(weight), cell)
+            weight = weight.add(output, alpha=RESIDUAL_STEP) if self.residual else output
+            weights.append(weight[:rows])
         return weights
 
 

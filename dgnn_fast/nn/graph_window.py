@@ -118,16 +118,21 @@ class GraphWindow:
         graphs: The snapshots, oldest first.
         nodes: The nodes to embed; by default those of the last snapshot.
         isolated: Their features, `[len(nodes), in_dim]`, for the snapshots that lack them.
+        followed: If given, all snapshots but the last two embed only this many, the first.
     """
 
     def __init__(
-        self, graphs: Sequence[Graph], nodes: Any = None, isolated: Tensor | None = None
+        self,
+        graphs: Sequence[Graph],
+        nodes: Any = None,
+        isolated: Tensor | None = None,
+        followed: int | None = None,
     ) -> None:
         self.nodes = graphs[-1].nodes if nodes is None else _array(nodes)
         self.inputs: list[Tensor] = []  # For each snapshot, the rows of Â X that are needed.
         self.adjacency: list[SparseRows] = []  # And the rows of Â for `nodes`, over those rows.
-        for graph in graphs:
-            self._add(graph, isolated)
+        for place, graph in enumerate(graphs):
+            self._add(graph, self.nodes[: followed if place < len(graphs) - 2 else None], isolated)
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -137,25 +142,25 @@ class GraphWindow:
         entries = sum(len(matrix.columns) for matrix in self.adjacency)
         return sum(rows.nbytes for rows in self.inputs) + 40 * entries
 
-    def _add(self, graph: Graph, isolated: Tensor | None) -> None:
+    def _add(self, graph: Graph, nodes: np.ndarray, isolated: Tensor | None) -> None:
         whole = graph.adjacency
-        places = np.searchsorted(graph.nodes, self.nodes)
-        present = np.append(graph.nodes, -1)[places] == self.nodes
+        places = np.searchsorted(graph.nodes, nodes)
+        present = np.append(graph.nodes, -1)[places] == nodes
         absent, starts = np.flatnonzero(~present), whole.offsets[places[present]]
         lengths = whole.offsets[places[present] + 1] - starts
         entries = np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
         reached = np.zeros(whole.width, dtype=bool)
         reached[whole.columns[entries]] = True
 
-        parts = [graph.aggregated[torch.as_tensor(np.flatnonzero(reached))]]
+        parts = [_select(graph.aggregated, np.flatnonzero(reached))]
         if len(absent):
             if isolated is None:
-                raise ValueError(f"a snapshot lacks node {self.nodes[absent[0]]}; give `isolated`")
-            parts.append(isolated[torch.as_tensor(absent)])
+                raise ValueError(f"a snapshot lacks node {nodes[absent[0]]}; give `isolated`")
+            parts.append(_select(isolated, absent))
         padding = padded(height := sum(map(len, parts))) - height
         inputs = torch.cat([*parts, parts[0].new_zeros(padding, parts[0].shape[1])])
 
-        counts = np.ones(len(self.nodes), dtype=np.int64)
+        counts = np.ones(len(nodes), dtype=np.int64)
         counts[present] = lengths
         linked = np.repeat(present, counts)
         columns, values = np.empty(len(linked), dtype=np.int64), np.ones(len(linked))
@@ -166,6 +171,10 @@ class GraphWindow:
         self.adjacency.append(
             SparseRows(np.append(0, counts.cumsum()), columns, values, len(inputs))
         )
+
+
+def _select(table: Tensor, rows: np.ndarray) -> Tensor:
+    return table.index_select(0, torch.as_tensor(rows, device=table.device))
 
 
 def _array(values: Any) -> np.ndarray:

@@ -25,15 +25,15 @@ def snapshots(count, device):
 
 
 @pytest.mark.parametrize("literal", [False, True])
-@pytest.mark.parametrize("active_only", [False, True])
-def test_loss_and_gradients_match_plain_pytorch(device, literal, active_only):
+@pytest.mark.parametrize("followed", [None, 6])
+def test_loss_and_gradients_match_plain_pytorch(device, literal, followed):
     model = DEDGCN(DIM, width=10, window=3, literal=literal).double()
     plain = PlainDEDGCN(model, literal)
     x, graphs, whole = snapshots(4, device)
     nodes, edges, negatives = torch.randperm(NODES)[:20], torch.randint(20, (2, 9)), torch.arange(5)
-    window = GraphWindow(graphs, nodes, x[nodes].to(device))
+    window = GraphWindow(graphs, nodes, x[nodes].to(device), followed)
     loss = model.to(device).loss(window, edges.to(device), negatives.to(device))
-    expected = plain.loss(whole, nodes, plain.weights(), edges, negatives, active_only)
+    expected = plain.loss(whole, nodes, plain.weights(), edges, negatives, followed)
     (loss.cpu() + expected).backward()
 
     assert_close(loss.cpu(), expected)

@@ -68,19 +68,18 @@ class PlainDEDGCN(nn.Module):
             layers.append(steps)
         return list(zip(*layers, strict=True))
 
-    def loss(self, graphs, nodes, weights, edges=None, negatives=None, active_only=True):
-        """`graphs` are pairs (Â, Â X). With `active_only`, only the GCN runs on every node."""
+    def loss(self, graphs, nodes, weights, edges=None, negatives=None, followed=None):
+        """`graphs` are pairs (Â, Â X). The LSTM runs on the first `followed` of `nodes`."""
         outputs = []
         for (adjacency, aggregated), (first, second) in zip(graphs, weights, strict=True):
             output = SymmetricProduct.apply(adjacency, (aggregated @ first).relu_()) @ second
             output = output.relu() if self.literal else output
-            outputs.append(output.index_select(0, nodes) if active_only else output)
-        z = F.normalize(torch.stack(outputs), dim=2)
-        earlier, z = z[:-1], z[-1]
+            outputs.append(output)
+        before, z = (F.normalize(output.index_select(0, nodes)) for output in outputs[-2:])
+        earlier = torch.stack([output.index_select(0, nodes[:followed]) for output in outputs[:-1]])
+        earlier = F.normalize(earlier, dim=2)
         predicted = self.lstm(earlier)[1][0][0]
         predicted = F.normalize(predicted if self.literal else predicted + earlier.mean(0))
-        distance = 2 - (z * earlier[-1]).sum(1) - (z * predicted).sum(1)
-        if not active_only:
-            distance, z = distance[nodes], z[nodes]
-        loss = distance.mean() + 0.01 * torch.cat(weights[-1]).square().mean()
+        loss = 2 - (z * before).sum(1).mean() - (z[:followed] * predicted).sum(1).mean()
+        loss = loss + 0.01 * torch.cat(weights[-1]).square().mean()
         return loss if edges is None else loss + contrast(z, edges, negatives)

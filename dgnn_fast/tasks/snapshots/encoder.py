@@ -61,14 +61,16 @@ class Encoder:
     def graph(self, snapshot: Snapshot) -> Graph:
         return self.inputs.graph(snapshot, self.device)
 
-    def window(self, graphs: Sequence[Graph], nodes: np.ndarray) -> GraphWindow:
+    def window(
+        self, graphs: Sequence[Graph], nodes: np.ndarray, followed: int | None = None
+    ) -> GraphWindow:
         """The model's window on `nodes`, which are repeated to fill the last block of rows.
 
         Where there are too few graphs, the first stands in for those before it.
         """
         graphs = ([graphs[0]] * self.model.span + list(graphs))[-self.model.span :]
         nodes = np.resize(nodes, padded(len(nodes)))
-        return GraphWindow(graphs, nodes, self.inputs.isolated(nodes, self.device))
+        return GraphWindow(graphs, nodes, self.inputs.isolated(nodes, self.device), followed)
 
     @torch.no_grad()
     def embed(self, snapshot: Snapshot) -> np.ndarray:

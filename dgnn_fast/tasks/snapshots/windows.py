@@ -13,8 +13,9 @@ from dgnn_fast.nn.evolving_gcn import Weights
 from dgnn_fast.nn.graph_window import Graph, GraphWindow, padded
 from dgnn_fast.tasks.snapshots.encoder import Encoder
 
+FOLLOWED = 128
 MAX_NODES = 4096
-MAX_EDGES = 1024
+MAX_EDGES = 512
 NEGATIVES = 128
 CACHE_BYTES = 512 << 20
 
@@ -22,8 +23,9 @@ CACHE_BYTES = 512 << 20
 class Windows:
     """The loss at each snapshot, over the nodes active in it or in the one before.
 
-    Past `MAX_NODES` of them the loss is taken on a sample, so a step's cost has a bound. Graphs
-    and windows are kept for later epochs, within `CACHE_BYTES`.
+    The prediction term, which costs most, is taken on `FOLLOWED` of them. Past `MAX_NODES` the
+    other terms are taken on a sample too, so a step's cost has a bound. Graphs and windows are
+    kept for later epochs, within `CACHE_BYTES`.
     """
 
     def __init__(self, encoder: Encoder, snapshots: list[Snapshot]) -> None:
@@ -33,27 +35,30 @@ class Windows:
         self._free = CACHE_BYTES
 
     def loss(self, index: int, weights: Weights, rng: np.random.Generator) -> Tensor:
-        snapshot = self.snapshots[index]
-        edges = sample_edges(snapshot, rng)
-        window, nodes = self._windows.get(index) or self._window(index, edges, rng)
+        edges = sample_edges(self.snapshots[index], rng)
+        negatives = rng.integers(1 << 32, size=NEGATIVES)
+        window, order = self._windows.get(index) or self._window(index, edges, rng)
         if self.encoder.inputs.literal:
-            return self.encoder.model.loss(window, weights=weights, count=len(nodes))
-        places = np.searchsorted(nodes, edges), rng.integers(len(nodes), size=NEGATIVES)
-        pairs, negatives = (torch.as_tensor(p, device=self.encoder.device) for p in places)
-        return self.encoder.model.loss(window, pairs, negatives, weights, len(nodes))
+            return self.encoder.model.loss(window, weights=weights, count=len(order))
+        places = order[np.searchsorted(window.nodes[order], edges)], negatives % len(order)
+        pairs, others = (torch.as_tensor(p, device=self.encoder.device) for p in places)
+        return self.encoder.model.loss(window, pairs, others, weights, len(order))
 
     def _window(
         self, index: int, edges: np.ndarray, rng: np.random.Generator
     ) -> tuple[GraphWindow, np.ndarray]:
+        """The window, on shuffled nodes, and the order that sorts them."""
         nodes = np.union1d(self.snapshots[index].nodes, self.snapshots[max(index - 1, 0)].nodes)
         sampled = len(nodes) > MAX_NODES
         if sampled:
             nodes = np.union1d(edges, rng.choice(nodes, MAX_NODES - edges.size, replace=False))
+        nodes = np.random.default_rng(index).permutation(nodes)
         first = max(index + 1 - self.encoder.model.span, 0)
-        window = self.encoder.window([self._graph(k) for k in range(first, index + 1)], nodes)
-        if not sampled and self._has_room(window):
-            self._windows[index] = window, nodes
-        return window, nodes
+        graphs = [self._graph(k) for k in range(first, index + 1)]
+        found = self.encoder.window(graphs, nodes, FOLLOWED), np.argsort(nodes)
+        if not sampled and self._has_room(found[0]):
+            self._windows[index] = found
+        return found
 
     def _graph(self, index: int) -> Graph:
         if index in self._graphs:
