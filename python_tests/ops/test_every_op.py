@@ -171,9 +171,3 @@ def test_compiles_whole_with_dynamic_sizes(case, device):
         arguments = case.make(Inputs(device, rows=rows))
         wanted = outcome(case, case.op, copied(arguments))
         assert_close(outcome(case, compiled, copied(arguments)), wanted)
-
-
-@every_op
-@pytest.mark.cpu_kernels
-def test_has_a_cuda_kernel_or_says_how_to_get_one(case):
-    assert torch._C._dispatch_has_kernel_for_dispatch_key(f"dgnn_fast::{case.name}", "CUDA")

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.stream import network_encoders, network_epochs
+from dgnn_fast.tasks.stream import network_cache, network_encoders, network_epochs
 from dgnn_fast.tasks.stream.network_batches import SeenDestinations, batch_ends
 from dgnn_fast.tasks.stream.network_scorer import NetworkScorer
 from dgnn_fast.tasks.stream.network_step import GraphedSteps, PaddedSteps, Steps
@@ -114,6 +114,17 @@ def test_events_at_or_after_a_time_change_no_score_at_that_time(device, seed, ro
     )
     assert_allclose(usual[:last], after[:last], atol=1e-6)
     assert row > 30 or not np.allclose(usual, after, atol=1e-6)
+
+
+def test_one_event_at_a_time_through_a_small_cache_gives_the_same_scores(device, monkeypatch):
+    stream = make_stream()
+    monkeypatch.setattr(network_cache, "_ROWS", network_cache.MAX_IDS + 6)
+    scorer, got = prepare(stream, device)[0], []
+    for event in (stream[row : row + 1] for row in range(len(stream))):
+        scorer.advance(None, replace(probes(event), time=event.time + 1))
+        got.append(scorer.advance(None, probes(event)))
+        scorer.advance(event)
+    assert_allclose(np.concatenate(got), by_hand(prepare(stream)[0].network, stream), atol=1e-5)
 
 
 def test_encoding_in_pieces_changes_nothing(monkeypatch):

@@ -16,6 +16,7 @@ from dgnn_fast.models.dgnn_mn import DGNNMN, Encoded
 from dgnn_fast.ops.dense import ROW_MULTIPLE
 
 from .network_batches import batch_ends
+from .network_cache import MAX_IDS, NodeCache
 from .network_encoders import encode_in_pieces
 from .network_pending import Pending
 from .scorer import Queries, Stream
@@ -63,6 +64,7 @@ class NetworkScorer:
         self._pending = Pending(network.edge_dim)
         self._undo: tuple[Tensor, list[Tensor]] | None = None
         self._encoder = partial(encode_in_pieces, network, network.attention.fold())
+        self._sides = NodeCache(self._compute_sides, network.scorer.sides.bias)
         # A correction that validation turned down is all zeros, and need not be computed.
         self._silent = not (network.scorer.weight.any() or network.scorer.bias.any())
 
@@ -81,6 +83,8 @@ class NetworkScorer:
             self._walk(events)
             return _NOTHING if queries is None else np.zeros(queries.dst.shape, np.float32)
         nodes = np.concatenate((queries.src[:, None], queries.dst), 1)
+        if events is None and nodes.size <= MAX_IDS and queries.time[0] == queries.time[-1]:
+            return self._ask_few(nodes, queries.time[0])
         return self._ask(events, nodes, queries.time, self._logits)
 
     def embeddings(self, events: Stream | None, nodes: np.ndarray, time: np.ndarray) -> np.ndarray:
@@ -127,6 +131,19 @@ class NetworkScorer:
 
     def _logits(self, embeddings: Tensor, rows: Tensor) -> Tensor:
         return self.network.scorer(embeddings, rows[:, 0], rows[:, 1:])
+
+    def _compute_sides(self, nodes: np.ndarray) -> Tensor:
+        return self.network.scorer.sides(self._encoder(self._tensor(nodes))[1])
+
+    def _ask_few(self, nodes: np.ndarray, time: float) -> np.ndarray:
+        with torch.no_grad():
+            if time > self._pending.newest and self._pending.would_close(self.batch_size):
+                self._preview()
+            else:
+                self._roll_back()
+            rows = np.array(self._sides.rows(nodes.ravel().tolist())).reshape(nodes.shape)
+            pairs = self._tensor(rows[:, 0]), self._tensor(rows[:, 1:])
+            return self._to_host(self.network.scorer.logits(self._sides.table, *pairs))
 
     def _ask(
         self, events: Stream | None, nodes: np.ndarray, time: np.ndarray, answer: Answer
@@ -222,6 +239,7 @@ class NetworkScorer:
         encoded: Encoded | None = None,
     ) -> None:
         network = self.network
+        self._sides.clear()
         encoded = encoded or network.encode_pairs(src, dst, self._encoder)
         network.observe(src, dst, time, features, encoded)
         for edit in edits:
@@ -244,6 +262,7 @@ class NetworkScorer:
             for rows, before in zip(self._rows(), saved, strict=True):
                 rows.index_copy_(0, nodes, before)
             self._undo = None
+            self._sides.clear()
 
     def _rows(self) -> list[Tensor]:
         return [rows for state in self.network.states() for rows in state.rows()]

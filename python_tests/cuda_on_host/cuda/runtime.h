@@ -22,9 +22,11 @@
 namespace dgnn {
 inline namespace gpu {
 
-inline thread_local struct {
+struct Index {
   unsigned x;
-} threadIdx, blockIdx;
+};
+
+inline thread_local Index threadIdx, blockIdx;
 
 // std::barrier spins, which is very slow with more threads than cores.
 class Barrier {
