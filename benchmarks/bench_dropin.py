@@ -1,41 +1,42 @@
-"""One TGN, with PyG's memory and neighbour loader and with the drop-in."""
+"""The peer's TGN, with PyG's memory and neighbour loader and with the drop-in."""
 
 import pytest
 import torch
 
-import dgnn_fast
-from benchmarks.dropin import SYSTEMS, common, importing_from, tgn
+from benchmarks import tgn
+from benchmarks.dropin import SYSTEMS, importing_from
+from benchmarks.workloads import protocol_of
 
-# File, reading options and rounds.
-DATA = {"UCI": ("CollegeMsg.txt", {}, 3), "Wikipedia": ("wikipedia.csv", {"bipartite": True}, 2)}
+ROUNDS = {"UCI": 3, "Wikipedia": 1, "Wikipedia, 172 features": 1}
 WARM_UP_EVENTS = 6000
 
 
-def epoch(model, events, optimizer):
-    model.train_epoch(events, optimizer)
+def epoch(model):
+    model.train_epoch()
 
 
-def upkeep(model, events, optimizer):
+def upkeep(model):
     """Every call that a training step makes on the memory and the loader, and no other."""
-    model.train().reset()
-    for src, dst, t, other in common.batches(events):
-        model.memory(model.loader(torch.cat([src, dst, other]).unique())[0])
-        model.update(src, dst, t)
+    model.memory.reset_state()
+    model.loader.reset_state()
+    batches = zip(*(column.split(model.batch_size) for column in model.columns), strict=True)
+    for src, dst, t, message in batches:
+        other = model.destinations[torch.randint_like(dst, len(model.destinations))]
+        model.memory(model.loader(torch.cat((src, dst, other)).unique())[0])
+        model.memory.update_state(src, dst, t, message)
+        model.loader.insert(src, dst)
         model.memory.detach()
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
-@pytest.mark.parametrize("name", DATA)
+@pytest.mark.parametrize("name", ROUNDS)
 @pytest.mark.parametrize("work", [epoch, upkeep])
 def test_tgn(benchmark, data_dir, work, name, system):
-    file, options, rounds = DATA[name]
-    evaluator = dgnn_fast.Evaluator(dgnn_fast.read_events(data_dir / file, **options))
+    protocol = protocol_of(name, data_dir)
     torch.manual_seed(0)
-    with importing_from(system):
-        model = tgn.TGN(evaluator.events)
-    optimizer = torch.optim.Adam(model.parameters(), lr=1e-4, fused=True)
-    work(model, evaluator.train[:WARM_UP_EVENTS], optimizer)
-
+    with importing_from(system, tgn):
+        work(tgn.PygTgn(protocol.train[:WARM_UP_EVENTS], protocol.num_nodes))
+        model = tgn.PygTgn(protocol.train, protocol.num_nodes)
     benchmark.group = f"dropin: TGN {work.__name__}, {name}"
-    benchmark.extra_info.update(system=system, events=len(evaluator.train))
-    benchmark.pedantic(work, (model, evaluator.train, optimizer), rounds=rounds)
+    benchmark.extra_info.update(system=system, events=len(protocol.train))
+    benchmark.pedantic(work, (model,), rounds=ROUNDS[name])

@@ -16,20 +16,19 @@ from torch_geometric.nn.models import tgn as pyg_classes
 import dgnn_fast
 from dgnn_fast import pyg as dropin_classes
 
-sys.path.append(str(Path(__file__).parents[1] / "examples"))
-common, tgn, add_pair_history = map(importlib.import_module, ("common", "tgn", "add_pair_history"))
-
 SYSTEMS = {"dgnn_fast": dropin_classes, "PyG": pyg_classes}
 SWAPPED = ("TGNMemory", "LastNeighborLoader", "IdentityMessage", "LastAggregator")
 SEEDS, EPOCHS = 3, 10
 
 
-def importing_from(system):
-    """Changes the example's imports, and nothing else."""
-    return mock.patch.multiple(tgn, **{name: getattr(SYSTEMS[system], name) for name in SWAPPED})
+def importing_from(system, module):
+    """Changes a module's imports, and nothing else."""
+    return mock.patch.multiple(module, **{name: getattr(SYSTEMS[system], name) for name in SWAPPED})
 
 
 def main():
+    sys.path.append(str(Path(__file__).parents[1] / "examples"))
+    tgn, add_pair_history = map(importlib.import_module, ("tgn", "add_pair_history"))
     events = dgnn_fast.read_events(Path(os.environ["DGNN_FAST_DATA"]) / "CollegeMsg.txt")
     print("| model | test AP | history |\n| --- | --- | --- |")
     for name, system, run in (
@@ -40,7 +39,7 @@ def main():
         results = []
         for seed in range(SEEDS):
             torch.manual_seed(seed)
-            with importing_from(system):
+            with importing_from(system, tgn):
                 results.append(run(dgnn_fast.Evaluator(events, seed=seed, dense=True), EPOCHS))
         ap = [result["ap"] for result in results]
         row = name, f"{np.mean(ap):.3f} ± {np.std(ap, ddof=1):.3f}", results[0]["freshness"]

@@ -15,17 +15,17 @@ def _like(tensor: Tensor) -> Tensor:
     return tensor.new_empty(tensor.shape)
 
 
+_gates_backward = pure("gru_gates_backward", lambda _, *inputs: tuple(map(_like, inputs)))
+_cosine_backward = pure("wide_cosine_backward", lambda _, angles: _like(angles))
 _gates = differentiable(
     "gru_gates",
     lambda _, __, hidden: _like(hidden),
     _keep,
     lambda ctx, grad: _gates_backward(grad, *ctx.saved_tensors),
 )
-_gates_backward = pure("gru_gates_backward", lambda _, *inputs: tuple(map(_like, inputs)))
 _cosine = differentiable(
     "wide_cosine", _like, _keep, lambda ctx, grad: _cosine_backward(grad, *ctx.saved_tensors)
 )
-_cosine_backward = pure("wide_cosine_backward", lambda _, angles: _like(angles))
 
 
 def gru_gates(input_gates: Tensor, hidden_gates: Tensor, hidden: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,13 +20,27 @@ HIDDEN = 128
 BATCH = 256
 EPOCHS = 30
 PATIENCE = 4
-STEPS_PER_EPOCH = (12, 200)
-LEARNING_RATE = 4e-3
+STEPS_PER_EPOCH = (40, 200)
+LEARNING_RATE = 1e-2
 DROPOUT = 0.2
 INPUT_LIMIT = 6.0
 ROWS_PER_BLOCK = 1 << 15
-# (hidden width, L2 penalty), simplest first. A class with few examples needs the early ones.
-CANDIDATES = ((0, 1e-1), (0, 3e-3), (HIDDEN, 1e-4))
+
+
+class Candidate(NamedTuple):
+    """`ridge` shrinks all weights; `lasso` switches whole inputs off, as most are noise."""
+
+    hidden: int
+    ridge: float = 0
+    lasso: float = 0
+
+    def penalty(self, weight: Tensor) -> Tensor:
+        per_input = weight.square().sum(0)
+        return (self.ridge * per_input + self.lasso * (per_input + 1e-8).sqrt()).sum()
+
+
+# A class with few examples needs the early ones.
+CANDIDATES = (Candidate(0, ridge=0.1), *(Candidate(HIDDEN, lasso=x) for x in (1e-2, 2e-3, 1e-4)))
 
 
 class Classifier(nn.Module):
@@ -131,11 +145,13 @@ def fit_classifier(
     fits = []
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        for done, (hidden, penalty) in enumerate(CANDIDATES, start=1):
-            classifier = Classifier(x.shape[1], num_classes, hidden)
+        for done, candidate in enumerate(CANDIDATES, start=1):
+            classifier = Classifier(x.shape[1], num_classes, candidate.hidden)
             classifier.mean.copy_(mean)
             classifier.scale.copy_(torch.where(deviation > 1e-6, deviation, 1.0))
-            curve = _train(classifier, penalty, x, y, validation_x, validation_y, epochs or EPOCHS)
+            curve = _train(
+                classifier, candidate, x, y, validation_x, validation_y, epochs or EPOCHS
+            )
             fits.append((min(point["validation"] for point in curve), classifier, curve))
             (hooks or Hooks()).progress("labels", done, len(CANDIDATES))
     _, classifier, curve = min(fits, key=lambda fit: fit[0])
@@ -153,7 +169,7 @@ def _labelled(inputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def _train(
     classifier: Classifier,
-    penalty: float,
+    candidate: Candidate,
     x: np.ndarray,
     y: np.ndarray,
     validation_x: np.ndarray,
@@ -177,7 +193,7 @@ def _train(
         total = 0.0
         for rows in torch.searchsorted(chance, draws):
             loss = cross_entropy(classifier(inputs[rows]), labels[rows])
-            optimizer.step(loss + penalty * sum(w.square().sum() for w in weights))
+            optimizer.step(loss + sum(map(candidate.penalty, weights)))
             total += loss.item()
         figure = cross_entropy(classifier.eval().logits(validation_x), truth, balance).item()
         curve.append({"epoch": epoch + 1, "loss": total / steps, "validation": figure})

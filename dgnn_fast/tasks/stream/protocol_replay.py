@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+from typing import Protocol
+
 import numpy as np
 
 from dgnn_fast.tasks.metrics import check_scores
-from dgnn_fast.tasks.stream.scorer import Queries, Scorer, Stream
+from dgnn_fast.tasks.stream.scorer import Queries, Stream
 
 EVENTS_PER_CALL = 1 << 16
 PAIRS_PER_CALL = 1 << 20
 
 
+class Advancing(Protocol):
+    """The part of `Scorer` that a replay calls."""
+
+    def advance(
+        self, events: Stream | None, queries: Queries | None = None, *, ranking: bool = False
+    ) -> np.ndarray: ...
+
+
 class Replay:
     """Feeds `stream` to a scorer that has seen its first `seen` events."""
 
-    def __init__(self, scorer: Scorer, stream: Stream, seen: int = 0) -> None:
+    def __init__(self, scorer: Advancing, stream: Stream, seen: int = 0) -> None:
         self.scorer, self.stream, self.seen = scorer, stream, seen
 
     def feed(self, stop: int) -> None:
