@@ -7,6 +7,9 @@ import numpy as np
 from dgnn_fast.data import Events
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.settings import Settings
+from dgnn_fast.tasks.stream.label_history import LabelHistory
+
+MAX_PAIR_SLOTS = 1 << 22
 
 
 def label_kind(events: Events, settings: Settings) -> str:
@@ -20,6 +23,15 @@ def labels_of(events: Events, settings: Settings) -> tuple[np.ndarray, int]:
         other = ", or give --node-labels FILE" if settings.task == "node" else ""
         raise InputError(f"--task {settings.task} needs labels: name a column with --label{other}")
     return events.labels, len(events.classes)
+
+
+def earlier_labels(events: Events, settings: Settings) -> LabelHistory | None:
+    """An empty history of labels, if `--label-delay` makes them inputs."""
+    if settings.label_delay is None:
+        return None
+    delay = events.clock.duration(settings.label_delay)
+    slots = min(MAX_PAIR_SLOTS, max(1 << 14, 4 * len(events)))
+    return LabelHistory(events.num_nodes, labels_of(events, settings)[1], delay, slots)
 
 
 def thin_common_classes(

@@ -130,3 +130,19 @@ def test_a_lasting_change_becomes_the_new_normal():
         threshold.record(0.5)
     assert alarms == [True] * SETTLING + [False] * 3
     assert threshold.value == pytest.approx(0.5 - LEAST_DROP)
+
+
+def test_a_day_without_a_file_is_missing_and_not_empty(tmp_path):
+    for day in set(range(16)) - {13}:
+        write_day(tmp_path, day)
+    found = Detector.fit(tmp_path, 12, every="1d", **SMALL).everything()
+    assert [verdict["index"] for verdict in found.snapshots] == [12, 14, 15]
+    assert found.missing == [pd.Timestamp("2024-01-14").timestamp()]
+    assert not found.alarm
+
+
+def test_a_wild_time_is_refused_and_changes_nothing():
+    detector = Detector.fit(DAYS[DAYS.time < 12], 12, every=1, **SMALL)
+    with pytest.raises(ValueError, match="check that it is right"):
+        detector.update(pd.DataFrame({"src": [1], "dst": [2], "time": [10**9]}))
+    assert len(detector.update(DAYS[DAYS.time == 12]).snapshots) == 1

@@ -20,7 +20,7 @@ def cluster(vectors: np.ndarray, clusters: int, seed: int = 0) -> np.ndarray:
     if not 1 <= clusters <= len(vectors):
         raise InputError(f"--clusters must be from 1 to the {len(vectors):,} nodes, not {clusters}")
     if len(vectors) <= FULL_BATCH_NODES:
-        method = KMeans(clusters, n_init=10, random_state=seed)
+        method = KMeans(clusters, n_init=30 if len(vectors) < 2000 else 5, random_state=seed)
     else:
         method = MiniBatchKMeans(clusters, n_init=3, batch_size=4096, random_state=seed)
     with warnings.catch_warnings():

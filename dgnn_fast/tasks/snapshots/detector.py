@@ -123,7 +123,8 @@ class Detector:
             return self._nothing_came()
         if not (periods := all_periods(self.timeline, events)):
             return self._nothing_came()
-        check_gap((periods[-1].start - self.newest.start) / self.training["step"], events)
+        last = periods[-1].start
+        check_gap((last - self.newest.start) / self.training["step"], events.clock.format(last))
         self.terms.ids = events.ids
         self.monitor.encoder.inputs.take_features(events)
         call = self._take(periods, hooks or Hooks())
@@ -169,7 +170,7 @@ class Detector:
         run = folder.load()
         if run.kind != KIND:
             raise InputError(f"{folder.name} is not a detector; make one with detect --out")
-        state = run.state | {
+        state: dict[str, Any] = run.state | {
             "terms": Terms.from_state_dict(run.state["terms"]),
             "timeline": Timeline(**run.state["timeline"]),
             "monitor": Monitor.from_state_dict(run.state["monitor"], choose_device(device)),
@@ -200,15 +201,17 @@ class Detector:
             self.snapshots.append(
                 self._named(self.monitor.judge(self.newest.snapshot), index, time)
             )
+            if period.width and not len(period.edges) and not self.monitor.empty_is_usual:
+                self.missing.append(period.start)
             self.starts.append(period.start)
             self.calls.append(call)
             hooks.progress("detect", done, len(periods))
         return call
 
     def _next_index(self, start: float) -> int:
-        index = self.snapshots[-1]["index"] if self.snapshots else self.training["snapshots"] - 1
-        width = self.timeline.width
-        return index + (round((start - self.newest.start) / width) if width else 1)
+        if self.timeline.width:
+            return round((start - self.timeline.origin) / self.timeline.width)
+        return self.snapshots[-1]["index"] + 1 if self.snapshots else self.training["snapshots"]
 
     def _named(self, verdict: Verdict, index: int, time: float | None) -> Verdict:
         verdict = {"index": index, "time": time, **verdict}

@@ -17,7 +17,7 @@ from dgnn_fast.nn.graph_window import Graph
 LOG_DEGREES = np.array([0, *(1 << np.arange(11))])
 MAX_DEGREES = 512
 HASH_WORDS = 2
-HASH_LENGTH = 2.0
+VECTOR_LENGTH = 1.4  # Of the hashed vector and of the user's features; the degrees' is 1.
 
 
 @dataclass
@@ -101,7 +101,8 @@ class NodeInputs:
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> NodeInputs:
         saved = state["feature_encoder"]
-        return cls(**state | {"feature_encoder": saved and FeatureEncoder.from_state_dict(saved)})
+        encoder: Any = saved and FeatureEncoder.from_state_dict(saved)
+        return cls(**state | {"feature_encoder": encoder})
 
     @property
     def _degree_dim(self) -> int:
@@ -118,10 +119,10 @@ class NodeInputs:
         np.put_along_axis(rows, buckets + len(self.degrees) * np.arange(kinds), kinds**-0.5, axis=1)
         end = self._degree_dim + self._hash_dim
         if self._hash_dim:
-            size = np.float32(HASH_LENGTH * self._hash_dim**-0.5)
+            size = np.float32(VECTOR_LENGTH * self._hash_dim**-0.5)
             rows[:, self._degree_dim : end] = _hashed_bits(nodes) * (2 * size) - size
         if width := self.features.shape[1]:
-            rows[:, end:] = self.features_of(nodes) * (HASH_LENGTH * width**-0.5)
+            rows[:, end:] = self.features_of(nodes) * (VECTOR_LENGTH * width**-0.5)
         return torch.from_numpy(rows)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from dgnn_fast.data import Events, FeatureEncoder
 from dgnn_fast.data.snapshots import pair_keys
 from dgnn_fast.tasks.classifier import Classifier, fit_classifier
-from dgnn_fast.tasks.label_targets import label_kind, labels_of
+from dgnn_fast.tasks.label_targets import earlier_labels, label_kind, labels_of
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.snapshots.history import History
 from dgnn_fast.tasks.snapshots.inputs import NodeInputs
@@ -18,7 +18,6 @@ from dgnn_fast.tasks.snapshots.state import Period
 from dgnn_fast.tasks.stream.label_history import LabelHistory
 from dgnn_fast.tasks.stream.scorer import Stream
 
-MAX_PAIR_SLOTS = 1 << 22
 ROWS_PER_BLOCK = 1 << 15
 
 Labelled = tuple[np.ndarray, np.ndarray]  # Inputs, and their labels.
@@ -40,11 +39,7 @@ class SnapshotLabels:
         cls, events: Events, train: slice, settings: Settings, node_inputs: NodeInputs
     ) -> SnapshotLabels:
         kind, num_classes = label_kind(events, settings), labels_of(events, settings)[1]
-        earlier = None
-        if settings.label_delay is not None:
-            delay = events.clock.duration(settings.label_delay)
-            slots = min(MAX_PAIR_SLOTS, max(1 << 14, 4 * train.stop))
-            earlier = LabelHistory(events.num_nodes, num_classes, delay, slots)
+        earlier = earlier_labels(events, settings)
         encoder = FeatureEncoder.fit(events.features[train])
         return cls(kind, node_inputs, encoder, earlier, Classifier(1, num_classes))
 

@@ -18,9 +18,12 @@ from dgnn_fast.tasks.snapshots.link_head import LinkHead
 from dgnn_fast.tasks.snapshots.state import Period, SnapshotState
 
 MAX_EXACT_NODES = 10_000
+MAX_EXACT_SCORES = 10**10
+FULLY_SAMPLED_SNAPSHOTS = 16  # More snapshots get smaller samples each.
 SAMPLED_PAIRS = 100_000
 SAMPLED_SOURCES = 128
 SCORES_PER_BLOCK = 1 << 21
+ROWS_PER_BLOCK = 8  # At least, since a block reads every node's row of the table.
 KEPT_SCORES = 1 << 25
 BASELINE_DECAY = 2  # The place of 0.7 among the history's decays.
 
@@ -117,7 +120,7 @@ class ScoreGrid:
         keys = self.past[wanted[pair_ends(self.past)].any(axis=0)]
         rows, columns, pairs = _both_ways(keys, sources)
         past = self.head.logits(self.history, keys)[pairs] if self.head.reads_pairs else None
-        step = max(1, SCORES_PER_BLOCK // self.universe.count)
+        step = max(ROWS_PER_BLOCK, SCORES_PER_BLOCK // self.universe.count)
         for start in range(0, len(sources), step):
             run = sources[start : start + step]
             with torch.no_grad():
@@ -169,13 +172,17 @@ def link_figures(
     head: LinkHead, state: SnapshotState, universe: Universe, periods: list[Period], hooks: Hooks
 ) -> dict[str, dict[str, Any]]:
     """Means over the periods, each scored from those before it and then taken in."""
-    exact, figures = universe.count <= MAX_EXACT_NODES, []
+    cells, figures = universe.count**2, list[list[float]]()
+    exact = universe.count <= MAX_EXACT_NODES and cells * len(periods) <= MAX_EXACT_SCORES
     if not exact:
-        hooks.note(f"With more than {MAX_EXACT_NODES:,} nodes, MAP and MRR are sampled.")
+        hooks.note("There are too many pairs to rank them all, so MAP and MRR are sampled.")
+    share = max(min(1, FULLY_SAMPLED_SNAPSHOTS / len(periods)), 1 / 16)
     for period in state.walk(periods):
         grid, snapshot = ScoreGrid(head, state.history, universe), period.snapshot
         rng = np.random.default_rng(len(figures))
-        found = exact_figures(grid, snapshot) if exact else sampled_figures(grid, snapshot, rng)
+        found = (
+            exact_figures(grid, snapshot) if exact else sampled_figures(grid, snapshot, rng, share)
+        )
         figures.append([*found, count_baseline(state.history, snapshot, universe.count)])
         hooks.progress("test", len(figures), len(periods))
     mean_ap, mrr, baseline = np.mean(figures, axis=0).tolist()
@@ -204,12 +211,12 @@ def exact_figures(grid: ScoreGrid, snapshot: Snapshot) -> tuple[float, float]:
 
 
 def sampled_figures(
-    grid: ScoreGrid, snapshot: Snapshot, rng: np.random.Generator
+    grid: ScoreGrid, snapshot: Snapshot, rng: np.random.Generator, share: float = 1
 ) -> tuple[float, float]:
     """Estimates: MAP on importance-weighted pairs, and MRR on the full rows of some sources."""
-    sources = np.sort(rng.permutation(snapshot.nodes)[:SAMPLED_SOURCES])
+    sources = np.sort(rng.permutation(snapshot.nodes)[: int(share * SAMPLED_SOURCES)])
     mrr = _rank_rows(grid, snapshot, sources)[1]
-    sample = Sample.draw(grid.history, snapshot, grid.universe, SAMPLED_PAIRS, rng)
+    sample = Sample.draw(grid.history, snapshot, grid.universe, int(share * SAMPLED_PAIRS), rng)
     if not sample.positives:
         return 0.0, mrr
     scores = grid.head.logits(grid.history, sample.keys)
@@ -217,8 +224,8 @@ def sampled_figures(
     levels, level = np.unique(scores, return_inverse=True)
     found = np.bincount(level[: sample.positives], sample.weight[: sample.positives], len(levels))
     precision = _mean_precision(found, _from_top(np.bincount(level, sample.weight)))
-    share = grid.universe.possible(grid.history, snapshot.keys).mean()
-    return precision * float(share), mrr
+    possible = grid.universe.possible(grid.history, snapshot.keys).mean()
+    return precision * float(possible), mrr
 
 
 def count_baseline(history: History, snapshot: Snapshot, num_nodes: int) -> float:

@@ -28,7 +28,8 @@ from dgnn_fast.tasks.snapshots.state import Period, SnapshotState, cut_periods
 from dgnn_fast.tasks.snapshots.training import train_encoder
 
 LEAST_SNAPSHOTS = 4
-LABELLED_ROWS = 150_000
+LABELLED_CELLS = 50_000_000
+USUAL_COLUMNS = 330  # Of a row's inputs, features aside.
 
 
 def train_snapshots(events: Events, settings: Settings, hooks: Hooks | None = None) -> SnapshotRun:
@@ -45,6 +46,8 @@ def train_snapshots(events: Events, settings: Settings, hooks: Hooks | None = No
         f"{split.end:,} snapshots hold events: {sizes[0]:,} for training, {sizes[1]:,} for "
         f"validation and {sizes[2]:,} for the test."
     )
+    if events.features.names and settings.task not in LABEL_TASKS:
+        hooks.note("Snapshot models read edge features only for labels, so these are unused.")
     job = _Job(events, timeline, periods, split, settings, hooks)
     run, log = job.fit(refit=False, epochs=settings.epochs)
     seconds = time.perf_counter() - started
@@ -134,8 +137,10 @@ class _Job:
         check_classes(labels[train], num_classes)
         counts = np.bincount(labels[train], minlength=num_classes)
         rng = np.random.default_rng(settings.seed)
-        validation = rng.permutation(validation)[: LABELLED_ROWS // 3]
-        train = thin_common_classes(train, labels[train], LABELLED_ROWS, rng)
+        tables = self.events.features, self.events.node_features
+        room = LABELLED_CELLS // (USUAL_COLUMNS + sum(len(t.names) for t in tables if t))
+        validation = rng.permutation(validation)[: room // 3]
+        train = thin_common_classes(train, labels[train], room, rng)
         return _Targets(labels, train, validation, np.union1d(train, validation), counts)
 
     def _known_rows(self, labels: np.ndarray, part: slice) -> np.ndarray:

@@ -197,7 +197,8 @@ class SnapshotRun:
         self, model: SnapshotLabels, events: Events, periods: list[Period]
     ) -> dict[str, Any]:
         labels, first = labels_of(events, self.settings)[0], periods[0].rows.start
-        rows, probabilities = first + np.flatnonzero(labels[first:] >= 0), []
+        rows = first + np.flatnonzero(labels[first:] >= 0)
+        probabilities: list[np.ndarray] = []
         for period in self.state.walk(periods):
             model.observe(period, labels)
             blocks = model.period_rows(self.state.history, events, period, rows)

@@ -13,14 +13,17 @@ from dgnn_fast.tasks.snapshots.state import Period
 
 
 def all_periods(timeline: Timeline, events: Events) -> list[Period]:
-    """Each file, or each period from the first event's to the last's."""
-    starts = events.time[:1] if events.snapshot_times is None else events.snapshot_times
-    places = events.time
-    if timeline.width and len(events):
+    """Each period that a file falls in; for a log, each from the first event's to the last's."""
+    places, files = events.time, events.snapshot_times
+    starts = places[:1] if files is None else files
+    if timeline.width:
         places = timeline.start_of(events.time)
-        first, last = timeline.period(events.time[[0, -1]])
-        check_gap(last - first, events)
-        starts = timeline.origin + np.arange(first, last + 1) * timeline.width
+        if files is not None:
+            starts = np.union1d(timeline.start_of(files), places)
+        elif len(events):
+            first, last = timeline.period(events.time[[0, -1]])
+            check_gap(last - first, events.clock.format(events.time[-1]))
+            starts = timeline.origin + np.arange(first, last + 1) * timeline.width
     bounds, edges = [*np.searchsorted(places, starts).tolist(), len(events)], Edges.of(events)
     parts = map(slice, bounds[:-1], bounds[1:])
     return [
@@ -29,13 +32,12 @@ def all_periods(timeline: Timeline, events: Events) -> list[Period]:
     ]
 
 
-def check_gap(periods: float, events: Events) -> None:
+def check_gap(periods: float, time: str) -> None:
     """One wild time would put every true one in the past for good."""
     if periods > MAX_SNAPSHOTS:
-        last = events.time[-1] if len(events) else np.max(events.snapshot_times)  # type: ignore[arg-type]
         raise InputError(
-            f"the time {events.clock.format(last)} is {periods:,.0f} snapshots on, and the limit "
-            f"is {MAX_SNAPSHOTS:,}; check that it is right"
+            f"the time {time} is {periods:,.0f} snapshots on, and the limit is {MAX_SNAPSHOTS:,}; "
+            "check that it is right"
         )
 
 

@@ -35,10 +35,10 @@ class Trainer:
     ) -> None:
         self.model, self.seed = encoder.model, settings.seed
         self.windows = Windows(encoder, snapshots)
-        self.train = np.arange(1, train_end)
+        self.train_end = train_end
         self.validation = np.arange(train_end, len(snapshots))[:VALIDATION_WINDOWS]
         self.batch_size = settings.batch_size or WINDOWS_PER_STEP
-        self.steps = -(-min(len(self.train), WINDOWS_PER_EPOCH) // self.batch_size)
+        self.steps = -(-min(train_end - 1, WINDOWS_PER_EPOCH) // self.batch_size)
         self.epochs = settings.epochs or -(-STEPS // self.steps)
         self.learning_rate = settings.learning_rate or LEARNING_RATE
         self.optimizer = FlatAdam(list(self.model.parameters()), self.learning_rate)
@@ -46,7 +46,7 @@ class Trainer:
     def epoch(self, epoch: int) -> tuple[float, float]:
         """Train once over the windows; return the mean loss and the events covered."""
         self.model.train()
-        order = np.random.default_rng([self.seed, epoch]).permutation(self.train)
+        order = self.windows.shuffled(self.train_end, np.random.default_rng([self.seed, epoch]))
         order = order[:WINDOWS_PER_EPOCH]
         device = self.windows.encoder.device
         total = torch.zeros((), device=device)

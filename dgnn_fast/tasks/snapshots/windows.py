@@ -15,9 +15,10 @@ from dgnn_fast.tasks.snapshots.encoder import Encoder
 
 FOLLOWED = 128
 MAX_NODES = 4096
-MAX_EDGES = 512
+MAX_EDGES = 1024
 NEGATIVES = 128
 CACHE_BYTES = 512 << 20
+RUN_LENGTH = 16
 
 
 class Windows:
@@ -32,7 +33,17 @@ class Windows:
         self.encoder, self.snapshots = encoder, snapshots
         self._graphs: dict[int, Graph] = {}
         self._windows: dict[int, tuple[GraphWindow, np.ndarray]] = {}
+        self._last_graphs: dict[int, Graph] = {}
         self._free = CACHE_BYTES
+        self._all_kept = sum(len(s.nodes) for s in snapshots) * encoder.inputs.dim * 4 < CACHE_BYTES
+
+    def shuffled(self, end: int, rng: np.random.Generator) -> np.ndarray:
+        """The windows before `end`. If graphs cannot all be kept, in runs that share theirs."""
+        if self._all_kept:
+            return rng.permutation(np.arange(1, end))
+        firsts = rng.permutation(np.arange(1, end, RUN_LENGTH))
+        order = (firsts[:, None] + np.arange(RUN_LENGTH)).ravel()
+        return order[order < end]
 
     def loss(self, index: int, weights: Weights, rng: np.random.Generator) -> Tensor:
         edges = sample_edges(self.snapshots[index], rng)
@@ -53,20 +64,22 @@ class Windows:
         if sampled:
             nodes = np.union1d(edges, rng.choice(nodes, MAX_NODES - edges.size, replace=False))
         nodes = np.random.default_rng(index).permutation(nodes)
-        first = max(index + 1 - self.encoder.model.span, 0)
-        graphs = [self._graph(k) for k in range(first, index + 1)]
+        graphs = self._graphs_before(index + 1)
         found = self.encoder.window(graphs, nodes, FOLLOWED), np.argsort(nodes)
         if not sampled and self._has_room(found[0]):
             self._windows[index] = found
         return found
 
-    def _graph(self, index: int) -> Graph:
-        if index in self._graphs:
-            return self._graphs[index]
-        graph = self.encoder.graph(self.snapshots[index])
-        if self._has_room(graph):
-            self._graphs[index] = graph
-        return graph
+    def _graphs_before(self, end: int) -> list[Graph]:
+        """Those of the window that ends before `end`; the next window may reuse them."""
+        found = {}
+        for index in range(max(end - self.encoder.model.span, 0), end):
+            graph = self._graphs.get(index) or self._last_graphs.get(index)
+            found[index] = graph or self.encoder.graph(self.snapshots[index])
+            if graph is None and self._has_room(found[index]):
+                self._graphs[index] = found[index]
+        self._last_graphs = found
+        return list(found.values())
 
     def _has_room(self, item: Any) -> bool:
         if item.nbytes > self._free:

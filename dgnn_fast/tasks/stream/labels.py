@@ -13,9 +13,8 @@ from dgnn_fast.data.splits import split_by_node, split_by_time
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.classifier import Classifier, check_classes, fit_classifier
 from dgnn_fast.tasks.hooks import Hooks
-from dgnn_fast.tasks.label_targets import label_kind, labels_of, thin_common_classes
+from dgnn_fast.tasks.label_targets import earlier_labels, label_kind, labels_of, thin_common_classes
 from dgnn_fast.tasks.settings import LABEL_TASKS, Settings
-from dgnn_fast.tasks.stream.label_history import LabelHistory
 from dgnn_fast.tasks.stream.label_inputs import LabelInputs
 from dgnn_fast.tasks.stream.predictor import StreamPredictor
 from dgnn_fast.tasks.stream.protocol_replay import Replay
@@ -23,7 +22,6 @@ from dgnn_fast.tasks.stream.protocols import Protocol
 from dgnn_fast.tasks.stream.scorer import Stream
 
 TRAINING_BYTES = 256 << 20
-MAX_PAIR_SLOTS = 1 << 22
 
 Figures = dict[str, float | None]
 
@@ -136,10 +134,7 @@ def fit_labels(
     if node_features is None:
         node_features = np.empty((events.num_nodes, 0))
     inputs = LabelInputs(label_kind(events, settings), np.array(node_features, dtype=np.float32))
-    if settings.label_delay is not None:
-        delay = events.clock.duration(settings.label_delay)
-        slots = min(MAX_PAIR_SLOTS, max(1 << 14, 4 * len(stream)))
-        inputs.earlier = LabelHistory(events.num_nodes, num_classes, delay, slots)
+    inputs.earlier = earlier_labels(events, settings)
 
     predictor.reset()
     train, validation, _ = _parts(events, settings)

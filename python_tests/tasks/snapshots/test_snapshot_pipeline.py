@@ -53,7 +53,7 @@ def test_the_published_loss_collapses():
 
 @pytest.mark.parametrize("model", SNAPSHOT_MODELS)
 def test_every_weight_trains(model):
-    run = train(communities(), model=model)
+    run = train(communities(), model=model, window=None)
     fresh = Encoder.untrained(run.encoder.inputs, run.settings, torch.device("cpu"))
     for before, after in zip(fresh.model.parameters(), run.encoder.model.parameters(), strict=True):
         assert not torch.equal(before, after)
