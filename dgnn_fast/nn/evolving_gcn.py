@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from dgnn_fast.nn.graph_window import GraphWindow, padded
+from dgnn_fast.nn.graph_window import GraphWindow
 from dgnn_fast.nn.layers import Linear
 from dgnn_fast.ops import linear, lstm_gates
+from dgnn_fast.ops.dense import ROW_MULTIPLE
 
 EVOLUTIONS = ("residual", "literal", None)
 RESIDUAL_STEP = 0.1
@@ -30,7 +31,7 @@ class EvolvingWeight(nn.Module):
         if self.gates is None:
             return [self.initial] * steps
         rows = len(self.initial)
-        weight = pad(self.initial, (0, 0, 0, padded(rows) - rows))
+        weight = pad(self.initial, (0, 0, 0, -rows % ROW_MULTIPLE))
         weights: list[Tensor] = [self.initial]
         cell = torch.zeros_like(weight)
         for _ in range(steps - 1):
@@ -80,5 +81,5 @@ class EvolvingGCN(nn.Module):
             window.inputs, window.adjacency, weights, strict=True
         ):
             hidden = self.dropout(linear(inputs, first.T, relu=True))
-            outputs.append(linear(adjacency @ hidden, second.T, relu=self.rectify_output))
+            outputs.append(linear(adjacency.times(hidden), second.T, relu=self.rectify_output))
         return outputs

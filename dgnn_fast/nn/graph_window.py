@@ -21,7 +21,7 @@ def padded(rows: int) -> int:
 class SparseRows:
     """A constant sparse matrix whose row r is `values[offsets[r]:offsets[r + 1]]`, at `columns`.
 
-    `embedding_bag` multiplies it: deterministic on both devices, and faster than `sparse.mm`.
+    `embedding_bag` multiplies it, and its kept transpose gives the gradient, with no scatter.
     """
 
     def __init__(
@@ -49,21 +49,28 @@ class SparseRows:
             )
         return self._transposed
 
-    def __matmul__(self, dense: Tensor) -> Tensor:
+    def times(self, dense: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():  # It cannot trace the caches, so torch differentiates.
+            return _bag(dense, *self._like(dense))
         return _SparseProduct.apply(dense, self)
+
+    def _like(self, dense: Tensor) -> tuple[Tensor, ...]:
+        return (
+            torch.as_tensor(self.columns, device=dense.device),
+            torch.as_tensor(self.offsets[:-1], device=dense.device),
+            torch.as_tensor(self.values).to(dense),
+        )
 
     def _multiply(self, dense: Tensor) -> Tensor:
         kind = dense.device, dense.dtype
         if kind not in self._tensors:
-            self._tensors[kind] = (
-                torch.as_tensor(self.columns, device=dense.device),
-                torch.as_tensor(self.offsets[:-1], device=dense.device),
-                torch.as_tensor(self.values).to(dense),
-            )
-        columns, offsets, values = self._tensors[kind]
+            self._tensors[kind] = self._like(dense)
         # Detached, so that torch leaves out the tables that its own gradient would need.
-        table = dense.detach().contiguous()
-        return embedding_bag(columns, table, offsets, mode="sum", per_sample_weights=values)
+        return _bag(dense.detach().contiguous(), *self._tensors[kind])
+
+
+def _bag(table: Tensor, columns: Tensor, offsets: Tensor, values: Tensor) -> Tensor:
+    return embedding_bag(columns, table, offsets, mode="sum", per_sample_weights=values)
 
 
 class _SparseProduct(torch.autograd.Function):
@@ -74,7 +81,7 @@ class _SparseProduct(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return ctx.matrix.transposed() @ grad, None
+        return ctx.matrix.transposed().times(grad), None
 
 
 class Graph:
@@ -104,7 +111,7 @@ class Graph:
         scale = np.bincount(rows, values, count) ** -0.5
         values *= scale[rows] * scale[columns]
         self.adjacency = SparseRows.from_entries(rows, columns, values, (count, count))
-        self.aggregated = self.adjacency @ x
+        self.aggregated = self.adjacency.times(x)
 
     @property
     def nbytes(self) -> int:

@@ -73,3 +73,21 @@ def test_a_bad_graph_is_refused(ends, weight, nodes):
 def test_an_absent_node_needs_features():
     with pytest.raises(ValueError, match="lacks node 9"):
         GraphWindow([Graph(torch.ones(3, 2), [[0], [1]])], [1, 9])
+
+
+def test_it_works_compiled_in_inference_mode_and_under_autocast(device):
+    model = DEDGCN(DIM, 8, 2).to(device)
+    x = torch.randn(NODES, DIM, device=device)
+    window = GraphWindow([Graph(x, torch.randint(NODES, (2, 40))) for _ in range(3)])
+
+    def gradients(loss):
+        return torch.autograd.grad(loss(window), list(model.parameters()))
+
+    with torch.inference_mode():
+        exact = model(window)[0]
+    compiled = torch.compile(model.loss, fullgraph=True, backend="aot_eager")
+    assert_close(gradients(compiled), gradients(model.loss))
+    with torch.autocast(device.type, torch.bfloat16):
+        assert_close(model(window)[0].float(), exact, atol=0.05, rtol=0)
+        loss = model.loss(window)
+    loss.backward()

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from dgnn_fast.data.snapshots import pair_ends
+from dgnn_fast.ops import linear
 from dgnn_fast.tasks.snapshots.history import NODE_DIM, PAIR_DIM, History
 
 HIDDEN = 32
@@ -98,7 +99,9 @@ class HadamardHead(LinkHead):
         logits = torch.zeros(len(rows), len(columns))
         units = self.hidden.weight * self.scale, self.hidden.bias, self.output.weight[0].tolist()
         for weight, bias, output in zip(*units, strict=True):
-            logits.add_(torch.addmm(bias, rows * weight, columns.T).relu_(), alpha=output)
+            logits.add_(
+                linear(rows * weight, columns, bias.repeat(len(columns)), relu=True), alpha=output
+            )
         return logits
 
 

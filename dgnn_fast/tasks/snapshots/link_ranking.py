@@ -11,6 +11,7 @@ import torch
 
 from dgnn_fast.data import Events
 from dgnn_fast.data.snapshots import Snapshot, locate, pair_ends, pair_keys
+from dgnn_fast.nn.graph_window import padded
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.metrics import check_scores
 from dgnn_fast.tasks.snapshots.history import History
@@ -23,7 +24,6 @@ FULLY_SAMPLED_SNAPSHOTS = 16  # More snapshots get smaller samples each.
 SAMPLED_PAIRS = 100_000
 SAMPLED_SOURCES = 128
 SCORES_PER_BLOCK = 1 << 21
-ROWS_PER_BLOCK = 8  # At least, since a block reads every node's row of the table.
 KEPT_SCORES = 1 << 25
 BASELINE_DECAY = 2  # The place of 0.7 among the history's decays.
 
@@ -120,7 +120,7 @@ class ScoreGrid:
         keys = self.past[wanted[pair_ends(self.past)].any(axis=0)]
         rows, columns, pairs = _both_ways(keys, sources)
         past = self.head.logits(self.history, keys)[pairs] if self.head.reads_pairs else None
-        step = max(ROWS_PER_BLOCK, SCORES_PER_BLOCK // self.universe.count)
+        step = padded(max(1, SCORES_PER_BLOCK // self.universe.count))
         for start in range(0, len(sources), step):
             run = sources[start : start + step]
             with torch.no_grad():
