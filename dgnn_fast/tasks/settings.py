@@ -57,7 +57,7 @@ APPLIES_TO = {
     **dict.fromkeys(("mails", "neighbors", "hops", "decay", "memory", "positions"), ("dgnn-mn",)),
     "max_pairs": STREAM_MODELS,
     "every": SNAPSHOT_MODELS,
-    "window": SNAPSHOT_MODELS,
+    "window": ("dedgcn", "gcn-gru", "evolvegcn"),
 }
 
 

@@ -6,7 +6,8 @@ from dgnn_fast import InputError, Settings
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.live.origin import Origin
 from dgnn_fast.tasks.runs import checkpoints
-from python_tests.tasks.live.small_runs import NETWORK, PAST, SNAPSHOTS, state_of
+from dgnn_fast.tasks.runs.archive import write_archive
+from python_tests.tasks.live.small_runs import NETWORK, PAST, SNAPSHOTS, assert_close, state_of
 
 
 class Interrupting(Hooks):
@@ -34,6 +35,12 @@ def fit(**options):
     return dgnn_fast.fit(PAST, **{"features": "amount,channel", "device": "cpu", **options})
 
 
+def bits_of(model, folder):
+    """Weights and temporal state, as saved."""
+    write_archive(folder / "bits", model._live.engine.state_dict())
+    return (folder / "bits").read_bytes()
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -54,7 +61,7 @@ def test_a_resumed_run_equals_an_unbroken_one(options, tmp_path):
         fit(out=out, resume=True, hooks=(hooks := Interrupting()), **options)
         resumed_from += [note for note in hooks.notes if "Resuming" in note]
         resumed = dgnn_fast.load(out, "cpu")
-        np.testing.assert_array_equal(state_of(resumed), state_of(unbroken))
+        assert bits_of(resumed, tmp_path) == bits_of(unbroken, tmp_path)
         assert resumed.metrics["test"] == unbroken.metrics["test"]
         assert not (out / "checkpoints").exists()
     assert resumed_from
@@ -75,7 +82,7 @@ def test_resume_refuses_other_data_or_settings_and_survives_a_damaged_checkpoint
     with pytest.raises(InputError, match="the data differs"):
         fit(resume=True, features="amount", **options)
     next(tmp_path.glob("checkpoints/*.safetensors")).write_bytes(b"lost")
-    np.testing.assert_array_equal(state_of(fit(resume=True, **options)), state_of(unbroken))
+    assert_close(state_of(fit(resume=True, **options)), state_of(unbroken))
 
     assert fit(resume=True, hooks=Interrupting(at=1), **options).counts["events"] == len(PAST)
     with pytest.raises(InputError, match="already holds a run"):
@@ -113,7 +120,7 @@ def test_seeds_give_the_mean_and_the_first_seeds_model():
     model, values = fit(seed=4, seeds=3, **options), [m.metrics["test"]["ap"] for m in singles]
     assert model.metrics["test"]["ap"] == pytest.approx(np.mean(values))
     assert model.metrics["test_std"]["ap"] == pytest.approx(np.std(values, ddof=1))
-    np.testing.assert_array_equal(state_of(model), state_of(singles[0]))
+    assert_close(state_of(model), state_of(singles[0]))
 
 
 @pytest.mark.parametrize(

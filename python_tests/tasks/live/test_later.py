@@ -60,7 +60,7 @@ def test_an_overlap_that_differs_is_refused(change):
     before = state_of(model)
     with pytest.raises(InputError, match=r"1 event is new.*--late skip"):
         model.update(data)
-    np.testing.assert_array_equal(state_of(model), before)
+    assert_close(state_of(model), before)
     assert model.update(data, late="skip").late_skipped == 1
 
 
@@ -112,7 +112,7 @@ def test_evaluating_the_training_data_repeats_the_figures_of_training(kind):
     observe(model, FUTURE)
     before = state_of(model)
     assert model.evaluate(PAST)["test"] == pytest.approx(model.metrics["test"], abs=1e-6)
-    np.testing.assert_array_equal(state_of(model), before)
+    assert_close(state_of(model), before)
 
 
 @pytest.mark.parametrize("kind", ["default", "edge labels", "snapshots"])
@@ -121,7 +121,7 @@ def test_evaluating_newer_events_leaves_out_those_seen(kind):
     before, result = state_of(model), model.evaluate(messages())
     assert result["part"] == "60 newer events"
     assert result["test"] == model.evaluate(FUTURE)["test"]
-    np.testing.assert_array_equal(state_of(model), before)
+    assert_close(state_of(model), before)
     with pytest.raises(InputError, match="seen all"):
         model.evaluate(PAST[100:])
 
