@@ -1,4 +1,7 @@
-"""The default stream model against the published records: `python -m benchmarks.accuracy`."""
+"""The default stream model against the published records: `python -m benchmarks.accuracy`.
+
+Label tasks, Wikipedia's bans among them, are in `benchmarks.labels`.
+"""
 
 from __future__ import annotations
 
@@ -66,9 +69,9 @@ def print_header(names: Row) -> None:
 
 def row(name: str, figure: str, seeds: int, note: str = "", **settings: Any) -> Row:
     default, alone = (runs(name, seeds, model=m, **settings) for m in ("dgnn-mn", "history"))
-    edgebank = [run["baselines"]["edgebank"][figure] for run in alone if run["baselines"]]
+    edgebank = [run["baselines"]["edgebank"][figure] for run in alone]
     tests = (spread([run["test"][figure] for run in model]) for model in (default, alone))
-    return name, figure, *tests, spread(edgebank) if edgebank else "", note
+    return name, figure, *tests, spread(edgebank), note
 
 
 def records(seeds: int) -> Iterator[Row]:
@@ -88,10 +91,6 @@ def ranking(seeds: int) -> Iterator[Row]:
     yield row("Wikipedia", "batched_mrr", seeds, "history once a batch of 200", protocol="tgb")
 
 
-def bans(seeds: int) -> Iterator[Row]:
-    yield row("Wikipedia", "auc", seeds, "bans; JODIE 88.99", task="node")
-
-
 def leaks(seeds: int) -> Iterator[Row]:
     for protocol in ("default", "dyglib", "tgb"):
         yield row("random pairs", "auc", seeds, f"`{protocol}`; chance is 50", protocol=protocol)
@@ -99,7 +98,7 @@ def leaks(seeds: int) -> Iterator[Row]:
 
 def main() -> None:
     parts: dict[str, Callable[[int], Iterator[Row]]]
-    parts = {part.__name__: part for part in (records, hard_cases, ranking, bans, leaks)}
+    parts = {part.__name__: part for part in (records, hard_cases, ranking, leaks)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

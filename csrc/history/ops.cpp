@@ -10,6 +10,7 @@ namespace dgnn::history {
 namespace {
 
 constexpr int64_t kCandidatesPerThread = 400;
+constexpr int64_t kEventsAhead = 4;
 
 // The outputs for a call's queries, filled a run of rows at a time.
 class Answers {
@@ -104,6 +105,13 @@ Writer writer_for(const Call& call, State& state, const Triples& changes) {
   return Writer(state, final_time);
 }
 
+void add_event(Writer& writer, const Triples& events, int64_t row) {
+  if (const int64_t ahead = row + kEventsAhead; ahead < events.size) {
+    writer.prefetch(events.src(ahead), events.dst(ahead));
+  }
+  writer.add_event(events.src(row), events.dst(row), events.time(row));
+}
+
 void check(Tensor header, Tensor nodes, Tensor saved_nodes, Tensor pairs, Tensor saved_pairs,
            Tensor src, Tensor dst, Tensor time) {
   const Call call("pair_history_check", header);
@@ -117,9 +125,7 @@ void update(Tensor header, Tensor nodes, Tensor saved_nodes, Tensor pairs, Tenso
   State state = state_of(call, header, nodes, saved_nodes, pairs, saved_pairs);
   const Triples events = checked_changes(call, state, src, dst, time);
   Writer writer = writer_for(call, state, events);
-  for (int64_t row = 0; row < events.size; ++row) {
-    writer.add_event(events.src(row), events.dst(row), events.time(row));
-  }
+  for (int64_t row = 0; row < events.size; ++row) add_event(writer, events, row);
 }
 
 void remove(Tensor header, Tensor nodes, Tensor saved_nodes, Tensor pairs, Tensor saved_pairs,
@@ -168,7 +174,7 @@ std::tuple<Tensor, Tensor> advance(Tensor header, Tensor nodes, Tensor saved_nod
     while (due < queries.size && queries.time(due) <= events.time(row)) ++due;
     answers.fill(state, answered, due);
     answered = due;
-    writer.add_event(events.src(row), events.dst(row), events.time(row));
+    add_event(writer, events, row);
   }
   answers.fill(state, answered, queries.size);
   return answers.result();

@@ -14,6 +14,15 @@ class Writer {
   Writer(State& state, double final_time)
       : state_(state), header_(state.header), final_time_(final_time) {}
 
+  // Asks for the rows of an event that comes soon; on a large graph they are not in the cache.
+  void prefetch(int32_t src, int32_t dst) const {
+    for (const auto& [id, other] : {std::pair(src, dst), std::pair(dst, src)}) {
+      state_.pairs.prefetch(state_.key(id, other));
+      const char* row = reinterpret_cast<const char*>(&state_.nodes[id]);
+      for (int line = 0; line < kPrefetchedLines; ++line) __builtin_prefetch(row + 64 * line);
+    }
+  }
+
   void add_event(int32_t src, int32_t dst, double time) {
     move_to(time);
     const Moment now{time, ++header_.events};
@@ -61,6 +70,7 @@ class Writer {
   }
 
  private:
+  static constexpr int kPrefetchedLines = 5;
   static constexpr float kAveragingRate = 0.1f;
   static constexpr double kLongestIdle = 1e6;  // Also stands for a node never seen.
 

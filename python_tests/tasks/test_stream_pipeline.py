@@ -180,3 +180,10 @@ def test_a_job_that_cannot_fit_is_refused(events, monkeypatch):
     monkeypatch.setattr(pipeline_memory, "available_memory", lambda: 10**9)
     with pytest.raises(InputError, match=r"needs about 1\.\d GB .* --width"):
         train(events, width=4096, mails=1024)
+
+
+@pytest.mark.parametrize("times", [[0, 1, 2, 3, 4, 5], [0, 0, 0, 0, 1, 2]])
+def test_a_handful_of_events_trains(times):
+    columns = {"src": [0, 1, 2, 0, 1, 2], "dst": [1, 2, 0, 2, 0, 1], "time": times}
+    events = read_events({**columns, "amount": [3.5, 1.5, 4.5, 1.5, 5.5, 9.5]})
+    assert np.isfinite(final_scores(train(events, **SMALL).predictor, events)).all()

@@ -167,7 +167,7 @@ def _run_epoch(
         done = (epoch + (step + 0.5) / len(batches)) / epochs
         optimizer.learning_rate = peak * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
         loss = _summed_loss(head, examples, batch[distributed.share(len(batch))])
-        optimizer.step(loss / size)
+        optimizer.step(loss / len(batches[0]))
         total += loss.detach()
     return float(distributed.sum_across(total)) / len(examples)
 
