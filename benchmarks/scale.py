@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -52,7 +53,7 @@ def measure(case: str, file: Path, folder: Path) -> dict:
         return result
 
     events = timed("read", lambda: dgnn_fast.read_events(file))
-    model = timed("fit", lambda: dgnn_fast.fit(events, epochs=1, **CASES[case][1]))
+    model = timed("fit", partial(dgnn_fast.fit, events, epochs=1, **CASES[case][1]))
     timed("save", lambda: model.save(folder / "run"))
     figures |= {"events": len(events), "nodes": events.num_nodes}
     figures["rate"] = model.metrics.get("train_events_per_s")

@@ -66,6 +66,9 @@ class DGNNMN(torch.nn.Module):
         self.norm = torch.nn.LayerNorm(width)
         self.mlp = nn.MLP(width, width)
         self.scorer = nn.PairScorer(width)
+        for weight in self.parameters():
+            if weight.dim() > 1:  # Half of torch's scale learns sooner at the paper's low rate.
+                weight.data /= 2
 
     def forward(
         self, src: Tensor, candidates: Tensor, encoder: Encoder | None = None

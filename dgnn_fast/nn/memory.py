@@ -49,6 +49,8 @@ class Memory(NodeState):
         message_dim = 2 * dim + self.time_encoder.dim + edge_dim
         self.message_mlp = MLP(message_dim, dim)
         self.gates = Linear(2 * dim, 4 * dim)
+        # Forget gates from half open to nearly always, so some units count events from the start.
+        self.gates.bias.data[dim : 2 * dim] += torch.linspace(0, 5, dim)
         self.add_rows("message", message_dim)
         self.add_rows("cell", dim)
         self.add_rows("active", dtype=torch.bool)

@@ -74,8 +74,9 @@ def test_batches_never_split_a_timestamp():
 def test_negatives_come_from_the_destinations_seen_so_far():
     dst = np.repeat([5, 2, 9], 200)
     stream = Stream(dst, dst, np.arange(600.0), np.zeros((600, 0)))
-    drawn = SeenDestinations(stream, 12, [200, 400, 600]).draw(np.random.default_rng(0))
-    assert [set(part) for part in drawn.reshape(3, -1)] == [{5}, {5, 2}, {5, 2, 9}]
+    drawn = SeenDestinations(stream, 12, list(range(100, 601, 100))).draw(np.random.default_rng(0))
+    pools = [{5}, {5}, {2}, {5, 2}, {9}, {5, 2, 9}]  # a new destination draws among the new
+    assert [set(part) for part in drawn.reshape(6, -1)] == pools
 
 
 @given(seed=st.integers(0, 99), cuts=st.sets(st.integers(1, 59), max_size=25), edit=st.booleans())
@@ -196,15 +197,23 @@ def trained(figures, device="cpu", offsets=None, **changes):
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_training_stops_early_and_keeps_the_best_weights(device, precision):
-    scorer, log, weights = trained([0.5, 0.7, 0.6, 0.7, 0.9], device, precision=precision)
+    scorer, log, weights = trained([0.5, 0.5, 0.7, 0.7, 0.6, 0.7, 0.9], device, precision=precision)
     assert (log["epochs"], log["best_epoch"]) == (4, 2)
     assert log["curve"][-1]["loss"] < log["curve"][0]["loss"]
-    assert torch.equal(scorer.network.norm.weight, weights[1])
+    assert torch.equal(scorer.network.norm.weight, weights[2])
 
 
 @pytest.mark.parametrize(
-    ("figures", "kept"), [([0.9, 0.9001, 0.8], False), ([0.9, 0.92, 0, 0], True)]
+    ("figures", "kept"), [([0.9, 0.9001, 0.8], False), ([0.9, 0.92, 0.92, 0, 0], True)]
 )
 def test_a_correction_is_kept_only_for_a_real_gain(figures, kept):
     scorer, _, _ = trained(figures, offsets=lambda queries: np.zeros(queries.dst.shape))
     assert scorer.advance(make_stream(), probes(make_stream())).any() == kept
+
+
+def test_a_gain_that_a_replay_does_not_keep_slows_the_rate_and_is_not_chosen():
+    """An epoch that beats the best is validated twice: on training's state, and after a replay."""
+    scorer, log, weights = trained([0.8, 0.8, *[0.9, 0.6] * 3, 0.7, 0.7])
+    assert (log["epochs"], log["best_epoch"]) == (6, 1)
+    assert log["curve"][-1]["rate"] == pytest.approx(SMALL.learning_rate * 0.7**3)
+    assert torch.equal(scorer.network.norm.weight, weights[0])

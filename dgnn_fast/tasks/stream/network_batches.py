@@ -15,15 +15,22 @@ def batch_ends(time: np.ndarray, batch_size: int, start: int = 0) -> list[int]:
 
 
 class SeenDestinations:
-    """Draws each event's negative from the destinations seen up to the first of `ends` after it."""
+    """Draws each event's negative from the destinations seen up to the first of `ends` after it.
+
+    An event whose destination is new since the last end draws among those new ones. Otherwise a
+    node with no past would hardly ever be a negative, and would learn to score as a sure partner.
+    """
 
     def __init__(self, stream: Stream, num_nodes: int, ends: list[int]) -> None:
         first = np.full(num_nodes, len(stream))
         np.minimum.at(first, stream.dst, np.arange(len(stream)))
         self._in_order = np.argsort(first, kind="stable")
-        self._seen = np.searchsorted(first[self._in_order], ends)
-        self._sizes = np.diff(ends, prepend=0)
+        seen = np.searchsorted(first[self._in_order], [0, *ends]).astype(np.int32)
+        sizes = np.diff(ends, prepend=0)
+        is_new = first[stream.dst] >= np.repeat([0, *ends[:-1]], sizes)
+        self._lowest = np.repeat(seen[:-1], sizes) * is_new
+        self._choices = np.repeat(seen[1:], sizes) - self._lowest
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
-        pools = np.repeat(self._seen, self._sizes)
-        return self._in_order[(rng.random(len(pools)) * pools).astype(np.int64)]
+        steps = rng.random(len(self._choices)) * self._choices
+        return self._in_order[self._lowest + steps.astype(np.int64)]

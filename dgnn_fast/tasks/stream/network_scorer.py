@@ -72,6 +72,12 @@ class NetworkScorer:
         self.network.reset()
         self.take_over()
 
+    def silence(self) -> None:
+        """Make every logit zero, and forget every event. The embeddings stay of use."""
+        self.network.scorer.weight.data.zero_()
+        self.network.scorer.bias.data.zero_()
+        self.reset()
+
     def grow(self, num_nodes: int) -> None:
         if num_nodes > self.network.num_nodes:  # with room to spare, as growing copies the state
             self.network.grow(max(num_nodes, self.network.num_nodes * 9 // 8 + 64))

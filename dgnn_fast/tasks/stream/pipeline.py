@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from dgnn_fast.tasks.stream.history_scorer import HistoryScorer
 from dgnn_fast.tasks.stream.history_training import FEATURE_STAGE, new_pair_history, train_history
 from dgnn_fast.tasks.stream.labels import LabelModel, check_labels, fit_labels
 from dgnn_fast.tasks.stream.network_scorer import NetworkScorer
-from dgnn_fast.tasks.stream.network_training import STAGE as NETWORK
+from dgnn_fast.tasks.stream.network_stage import STAGE as NETWORK
 from dgnn_fast.tasks.stream.network_training import train_network
 from dgnn_fast.tasks.stream.pipeline_memory import check_memory
 from dgnn_fast.tasks.stream.predictor import StreamPredictor
@@ -101,7 +101,7 @@ class _Job:
         history, logs = self._train_history(train, self.protocol, edge_features)
         network = None
         if with_network:
-            network, logs[NETWORK] = self._train_network(train, history, self.settings, True)
+            network, logs[NETWORK] = self._train_network(train, history)
         return StreamPredictor(history, network), logs
 
     def refit(self, logs: Logs, kept: dict[str, bool]) -> tuple[StreamPredictor, LabelModel | None]:
@@ -113,11 +113,12 @@ class _Job:
         history, _ = job._train_history(stream, None, kept.get("edge_features_kept", False))
         network = None
         if NETWORK in logs:
-            best = max(logs[NETWORK]["curve"], key=lambda point: point["validation"])
-            settings = replace(settings, epochs=best["epoch"])
-            network, _ = job._train_network(stream, history, settings, False)
+            curve = logs[NETWORK]["curve"]
+            best = max(curve, key=lambda point: point["validation"])
+            rates = [point["rate"] for point in curve[: best["epoch"]]]
+            network, _ = job._train_network(stream, history, rates)
             if kept.get("correction_kept") is False:
-                _silence(network)
+                network.silence()
         predictor = StreamPredictor(history, network)
         labels, _ = job.fit_labels(predictor)
         if labels is None:
@@ -162,24 +163,19 @@ class _Job:
         return train_history(*given, protocol, edge_features)
 
     def _train_network(
-        self, train: Stream, history: HistoryScorer | None, settings: Settings, validated: bool
+        self, train: Stream, history: HistoryScorer | None, rates: Sequence[float] = ()
     ) -> tuple[NetworkScorer, dict[str, Any]]:
+        """With `rates`, it trains an epoch at each and is not validated."""
+        settings = replace(self.settings, epochs=len(rates)) if rates else self.settings
         given = train, self.events.num_nodes, self.node_features, settings, self.hooks
         if history is not None and settings.task == "link":
-            validate = _with_history(history, self.protocol) if validated else None
-            return train_network(*given, validate, _logits_of(history, train))
+            validate = _with_history(history, self.protocol) if not rates else None
+            return train_network(*given, validate, _logits_of(history, train), rates)
         # Where embeddings are the aim they learn links whole, as a correction teaches them little.
-        network, log = train_network(*given, self.protocol.validate if validated else None)
+        network, log = train_network(*given, None if rates else self.protocol.validate, None, rates)
         if history is not None:
-            _silence(network)
+            network.silence()
         return network, log
-
-
-def _silence(network: NetworkScorer) -> None:
-    """Leave the link scores to history."""
-    network.network.scorer.weight.data.zero_()
-    network.network.scorer.bias.data.zero_()
-    network.reset()
 
 
 def _with_history(history: HistoryScorer, protocol: Protocol) -> Callable[[NetworkScorer], float]:
