@@ -76,6 +76,18 @@ class Call {
     return values(*tensor, name, shape);
   }
 
+  Tensor any_shape(const Tensor& tensor, const char* name) const {
+    check_type(tensor, name, dtype_);
+    return tensor.is_contiguous() ? tensor : torch::stable::contiguous(tensor);
+  }
+
+  // As `values`, but rows that are slices of wider ones are not copied.
+  Tensor matrix(const Tensor& tensor, const char* name, Shape shape) const {
+    check(tensor, name, shape, dtype_);
+    const bool in_rows = tensor.stride(1) == 1 && tensor.stride(0) >= tensor.size(1);
+    return in_rows ? tensor : torch::stable::contiguous(tensor);
+  }
+
   // int32 or int64 in; contiguous int64 out.
   Tensor indices(const Tensor& tensor, const char* name, Shape shape) const {
     const ScalarType dtype = tensor.scalar_type();
@@ -153,12 +165,16 @@ class Call {
     return "[" + text + "]";
   }
 
-  __attribute__((noinline)) void check(const Tensor& tensor, const char* name, Shape shape,
-                                       ScalarType dtype) const {
+  void check_type(const Tensor& tensor, const char* name, ScalarType dtype) const {
     require(device_of(tensor) == std::pair(device_type_, device_index_), name,
             " is on another device than the other arguments");
     const ScalarType found = tensor.scalar_type();
     require(found == dtype, name, " must have dtype ", dtype, ", not ", found);
+  }
+
+  __attribute__((noinline)) void check(const Tensor& tensor, const char* name, Shape shape,
+                                       ScalarType dtype) const {
+    check_type(tensor, name, dtype);
     const auto sizes = tensor.sizes();
     bool fits = sizes.size() == shape.size();
     for (size_t axis = 0; fits && axis < shape.size(); ++axis) {

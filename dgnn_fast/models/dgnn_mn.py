@@ -78,15 +78,13 @@ class DGNNMN(torch.nn.Module):
         logits = self.scorer(encoded.embeddings, encoded.src_rows, encoded.dst_rows)  # §5.4
         return logits.view(candidates.shape), encoded
 
-    def encode(
-        self, nodes: Tensor, folded: tuple[Tensor, Tensor] | None = None
-    ) -> tuple[Recalled | None, Tensor]:
+    def encode(self, nodes: Tensor) -> tuple[Recalled | None, Tensor]:
         """The memory and the embedding [n, width] of each node."""
         memory = None if self.memory is None else self.memory(nodes)  # §4.1
         query = self.shared_query.expand(len(nodes), -1) if memory is None else memory.hidden
         if self.node_features is not None:
             query = query + self.node_features(nodes)
-        attended = self.attention(query, self.mailbox, nodes, folded)  # §4.2.2
+        attended = self.attention(query, self.mailbox, nodes)  # §4.2.2
         return memory, self.mlp(self.norm(query + attended))  # §4.3
 
     @torch.no_grad()

@@ -8,10 +8,6 @@ from dgnn_fast import ops
 from .mailbox import Mailbox
 
 
-def _uniform(*shape: int, fan_in: int) -> torch.nn.Parameter:
-    return torch.nn.Parameter(torch.empty(shape).uniform_(-1, 1) * fan_in**-0.5)
-
-
 class Linear(torch.nn.Linear):
     """torch's layer through `ops.linear`, with a fused ReLU if asked."""
 
@@ -39,7 +35,8 @@ class MailAttention(torch.nn.Module):
     """Multi-head attention of one query a node over its mailbox.
 
     With one query, W_K can act on the query and W_V after the weighted sum, so no mail is ever
-    projected; W_Q W_K and W_V W_O are each multiplied out first.
+    projected. Each head is as wide as the mail, so W_Q W_K and W_V W_O may be any matrices, and
+    each product is learnt as one.
     """
 
     def __init__(
@@ -47,31 +44,15 @@ class MailAttention(torch.nn.Module):
     ) -> None:
         super().__init__()
         self.dim, self.heads, self.dropout, self.positions = dim, heads, dropout, positions
-        self.head_dim = -(-dim // heads)
-        self.query = _uniform(heads, self.head_dim, dim, fan_in=dim)
-        self.key = _uniform(heads, dim, self.head_dim, fan_in=dim)
-        self.value = _uniform(heads, dim, self.head_dim, fan_in=dim)
-        self.output = _uniform(heads, self.head_dim, dim, fan_in=dim)
-        self.bias = torch.nn.Parameter(torch.zeros(dim))
+        self.query_key = Linear(dim, heads * dim, bias=False)
+        self.value_output = Linear(heads * dim, dim)
 
-    def fold(self) -> tuple[Tensor, Tensor]:
-        """The two products, which a caller with fixed weights may keep and pass to `forward`."""
-        before, after = torch.bmm(self.key, self.query), torch.bmm(self.value, self.output)
-        return before.view(-1, self.dim), after.view(-1, self.dim).t()
-
-    def forward(
-        self,
-        query: Tensor,
-        mailbox: Mailbox,
-        nodes: Tensor,
-        folded: tuple[Tensor, Tensor] | None = None,
-    ) -> Tensor:
+    def forward(self, query: Tensor, mailbox: Mailbox, nodes: Tensor) -> Tensor:
         """[n, dim] for `query` [n, dim], a row for each of `nodes`."""
-        before, after = folded or self.fold()
-        per_head = ops.linear(query, before).view(-1, self.heads, self.dim)
+        per_head = self.query_key(query).view(-1, self.heads, self.dim)
         dropout = self.dropout if self.training else 0.0
-        mixed = mailbox.attend(nodes, per_head, self.positions, self.head_dim**-0.5, dropout)
-        return ops.linear(mixed.flatten(1), after, self.bias)
+        mixed = mailbox.attend(nodes, per_head, self.positions, dropout=dropout)
+        return self.value_output(mixed.flatten(1))
 
 
 class PairScorer(torch.nn.Module):
@@ -80,7 +61,7 @@ class PairScorer(torch.nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
         self.sides = Linear(dim, 2 * dim)
-        self.weight = _uniform(dim, fan_in=dim)
+        self.weight = torch.nn.Parameter(torch.empty(dim).uniform_(-1, 1) * dim**-0.5)
         self.bias = torch.nn.Parameter(torch.zeros(()))
 
     def forward(self, embeddings: Tensor, src_rows: Tensor, dst_rows: Tensor) -> Tensor:

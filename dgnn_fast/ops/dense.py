@@ -1,6 +1,5 @@
 """A dense layer that takes the fastest matrix product that torch has for its input."""
 
-import platform
 from typing import Any
 
 import torch
@@ -8,32 +7,29 @@ from torch import Tensor
 
 from ._library import autograd_function, native
 
-# oneDNN compiles a kernel for each new shape, so it serves only rows in multiples of this.
+# Rows in multiples of this fill the vector registers in the weight's gradient.
 ROW_MULTIPLE = 16
-# Below this many multiplications, oneDNN's cost per call outweighs its rate.
-_SMALLEST_PRODUCT = 600_000
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() == "x86_64"
+# Outside these sizes torch's own layer is faster, or blocks better for the cache.
+_FEWEST_ROWS, _NARROWEST, _LARGEST_WEIGHT = 16, 16, 1 << 19
+_AVAILABLE = torch.backends.mkldnn.is_available() and native.linear_available(
+    torch.empty(0, device="cpu")
+)
 
 _linear, _linear_backward = native.linear.default, native.linear_backward.default
-
-
-def _joined(x: Tensor, constant: Tensor | None) -> Tensor:
-    return x if constant is None else torch.cat((x, constant), -1)
 
 
 def _forward(
     ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool, constant: Tensor | None
 ) -> Tensor:
-    ctx.columns = x.shape[1] if ctx.needs_input_grad[0] else 0
-    x = _joined(x, constant)
-    output = _linear(x, weight, bias, relu)
-    ctx.save_for_backward(x, weight, output if relu else None)
+    output = _linear(x, weight, bias, relu, constant)
+    ctx.save_for_backward(x, weight, constant, output if relu else None)
     return output
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    x, weight, bias = _linear_backward(grad, *ctx.saved_tensors, ctx.columns)
-    return x if ctx.columns else None, weight, bias if ctx.needs_input_grad[2] else None, None, None
+    for_x, _, for_bias, *_ = ctx.needs_input_grad
+    x, weight, bias = _linear_backward(grad, *ctx.saved_tensors, for_x)
+    return x if for_x else None, weight, bias if for_bias else None, None, None
 
 
 _apply = autograd_function("linear", _forward, _backward)
@@ -48,18 +44,20 @@ def linear(
 ) -> Tensor:
     """`[x | constant] @ weight.T + bias`, then a ReLU if asked. `constant` gets no gradient."""
     if (
-        _HAS_ONEDNN
+        _AVAILABLE
         and not torch.compiler.is_compiling()
+        and type(x) is Tensor
         and x.is_cpu
         and x.dtype is torch.float32
-        and x.dim() == 2
-        and x.shape[0] % ROW_MULTIPLE == 0
-        and x.shape[0] * weight.numel() >= _SMALLEST_PRODUCT
+        and len(shape := x.shape) == 2
+        and shape[0] >= _FEWEST_ROWS
+        and shape[1] > 0
+        and weight.shape[0] >= _NARROWEST
+        and weight.numel() <= _LARGEST_WEIGHT
         and not torch.is_autocast_enabled("cpu")
     ):
-        if torch.is_grad_enabled():
-            return _apply(x, weight, bias, relu, constant)
-        return _linear(_joined(x, constant), weight, bias, relu)
-    joined = _joined(x, None if constant is None else constant.detach())
-    output = torch.nn.functional.linear(joined, weight, bias)
+        return (_apply if torch.is_grad_enabled() else _linear)(x, weight, bias, relu, constant)
+    if constant is not None:
+        x = torch.cat((x, constant.detach()), -1)
+    output = torch.nn.functional.linear(x, weight, bias)
     return output.relu_() if relu else output

@@ -1,6 +1,6 @@
 """The optimiser of every training loop."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -19,18 +19,13 @@ class FlatAdam:
     def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float = 0.0) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.weights = torch.cat([parameter.detach().flatten() for parameter in self.parameters])
-        self.gradient = torch.zeros_like(self.weights)
-        for parameter, weights in zip(self.parameters, self._split(self.weights), strict=True):
-            parameter.data = weights
-        self._gradients = self._split(self.gradient)
+        parts = self.weights.split([parameter.numel() for parameter in self.parameters])
+        for parameter, part in zip(self.parameters, parts, strict=True):
+            parameter.data = part.view_as(parameter)
         self.mean, self.square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
         self.steps = self.weights.new_zeros((), dtype=torch.int64)
         self._rate = self.weights.new_full((), lr, dtype=torch.float64)
         self.weight_decay = weight_decay
-
-    def _split(self, flat: Tensor) -> list[Tensor]:
-        parts = flat.split([parameter.numel() for parameter in self.parameters])
-        return [part.view_as(like) for part, like in zip(parts, self.parameters, strict=True)]
 
     @property
     def learning_rate(self) -> float:
@@ -45,23 +40,20 @@ class FlatAdam:
 
         With `shared=False`, every rank has the whole loss, and nothing is exchanged.
         """
-        self.differentiate(loss)
-        if shared:
-            distributed.sum_across(self.gradient)
-        self.descend()
+        self.descend(self.differentiate(loss), shared)
 
-    def differentiate(self, output: Tensor | None, pull: Tensor | None = None) -> None:
-        """Set `gradient` from a loss, or from any output and the loss's gradient for it."""
+    def differentiate(self, output: Tensor | None, pull: Tensor | None = None) -> Sequence[Tensor]:
+        """The gradients of a loss, or of any output given the loss's gradient for it."""
         if output is None:
-            self.gradient.zero_()
-            return
-        gradients = torch.autograd.grad(output, self.parameters, pull, materialize_grads=True)
-        torch._foreach_copy_(self._gradients, gradients)
+            return [torch.zeros_like(self.weights)]
+        return torch.autograd.grad(output, self.parameters, pull, materialize_grads=True)
 
-    def descend(self) -> None:
-        """Move the weights along `gradient`."""
+    def descend(self, gradients: Sequence[Tensor], shared: bool = True) -> None:
+        """Move the weights, after summing the gradients across ranks if they are `shared`."""
+        if shared and distributed.world_size() > 1:
+            gradients = [distributed.sum_across(torch.cat([part.flatten() for part in gradients]))]
         state = self.weights, self.mean, self.square, self.steps
-        adam_step(*state, self.gradient, self._rate, self.weight_decay)
+        adam_step(*state, gradients, self._rate, self.weight_decay)
         torch.autograd.graph.increment_version(self.parameters)
 
     def state_dict(self) -> dict[str, Tensor]:

@@ -58,14 +58,12 @@ class PlainDGNNMN:
     def embed(self, node):
         own = self.dense("node_features.projection", self.node_features[node])
         query = self.memory(node)[0] + own
-        attended = self.w["attention.bias"]
+        attended = self.w["attention.value_output.bias"]
         if self.mails[node]:
             mails = torch.stack([m + self.position(i) for i, m in enumerate(self.mails[node])])
-            q, k, v, o = (self.w[f"attention.{n}"] for n in ("query", "key", "value", "output"))
-            heads = functional.scaled_dot_product_attention(
-                (q @ query)[:, None], mails @ k, mails @ v
-            )
-            attended = attended + (heads @ o).sum((0, 1))
+            queries = self.dense("attention.query_key", query).view(-1, self.width)
+            heads = functional.scaled_dot_product_attention(queries, mails, mails)
+            attended = self.dense("attention.value_output", heads.flatten())
         norm = self.w["norm.weight"], self.w["norm.bias"]
         return self.mlp("mlp", functional.layer_norm(query + attended, [self.width], *norm))
 

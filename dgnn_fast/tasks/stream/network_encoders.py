@@ -20,13 +20,11 @@ def _unpacked(network: DGNNMN, nodes: Tensor, packed: Tensor) -> tuple[Recalled 
     return Recalled(nodes, *memory) if memory else None, embeddings
 
 
-def encode_in_pieces(
-    network: DGNNMN, folded: tuple[Tensor, Tensor] | None, nodes: Tensor
-) -> tuple[Recalled | None, Tensor]:
+def encode_in_pieces(network: DGNNMN, nodes: Tensor) -> tuple[Recalled | None, Tensor]:
     """Encode any number of nodes with no gradient, holding little more than the result."""
     if nodes.shape[0] <= PIECE:
-        return network.encode(nodes, folded)
-    pieces = [_packed(*network.encode(piece, folded)) for piece in nodes.split(PIECE)]
+        return network.encode(nodes)
+    pieces = [_packed(*network.encode(piece)) for piece in nodes.split(PIECE)]
     return _unpacked(network, nodes, torch.cat(pieces))
 
 

@@ -63,7 +63,7 @@ class NetworkScorer:
         self.device = network.scorer.weight.device
         self._pending = Pending(network.edge_dim)
         self._undo: tuple[Tensor, list[Tensor]] | None = None
-        self._encoder = partial(encode_in_pieces, network, network.attention.fold())
+        self._encoder = partial(encode_in_pieces, network)
         self._sides = NodeCache(self._compute_sides, network.scorer.sides.bias)
         # A correction that validation turned down is all zeros, and need not be computed.
         self._silent = not (network.scorer.weight.any() or network.scorer.bias.any())

@@ -70,17 +70,16 @@ class Steps:
         logits = output.detach() + offsets
         # The gradient of binary cross-entropy, which is all that a step needs of it.
         pull = logits.sigmoid().sub_(self._truth).mul_(weight / self._ranks)
-        self.optimizer.differentiate(output, pull)
+        gradients = self.optimizer.differentiate(output, pull)
         if observe:
             self.network.observe(src, candidates[:, 0].contiguous(), time, features, encoded)
-        distributed.sum_across(self.optimizer.gradient)
-        self.optimizer.descend()
+        self.optimizer.descend(gradients)
         return logits
 
     @torch.no_grad()
     def observe(self, batch: Batch) -> None:
         src, dst = batch.src, batch.candidates[:, 0]
-        encoder = partial(encode_in_pieces, self.network, None)
+        encoder = partial(encode_in_pieces, self.network)
         encoded = self.network.encode_pairs(src, dst, encoder)
         self.network.observe(src, dst, batch.time, batch.features, encoded)
 

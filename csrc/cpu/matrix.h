@@ -1,0 +1,74 @@
+// float32 matrices in rows, their transposes, and their products by the oneDNN micro-kernel in
+// torch. On layers of width 100 it runs at twice the rate of torch.mm, and costs almost nothing to
+// call.
+#pragma once
+
+#include <dlfcn.h>
+
+#include "core/numbers.h"
+
+namespace dgnn {
+
+struct Matrix {
+  float* data;
+  int64_t rows, columns, stride;
+
+  float* row(int64_t index) const { return data + index * stride; }
+
+  Matrix block(int64_t top, int64_t left, int64_t height, int64_t width) const {
+    return {row(top) + left, smaller(height, rows - top), smaller(width, columns - left), stride};
+  }
+};
+
+using MicroKernel = void (*)(int64_t m, int64_t n, int64_t k, int64_t a_stride, int64_t b_stride,
+                             int64_t c_stride, bool add, const float* a, const float* b, float* c,
+                             bool packed);
+
+// at::native::cpublas::brgemm, on which torch's own compiler relies. It is outside the stable ABI,
+// so it is looked up by its exact signature, and is null in a torch without it.
+inline MicroKernel micro_kernel() {
+  static const MicroKernel kernel = [] {
+    void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+    const char* name = "_ZN2at6native7cpublas6brgemmEllllllbPKfS3_Pfb";
+    return reinterpret_cast<MicroKernel>(library ? dlsym(library, name) : nullptr);
+  }();
+  return kernel;
+}
+
+// c = a b, or c += a b, on the calling thread.
+inline void multiply(Matrix a, Matrix b, Matrix c, bool add) {
+  constexpr int64_t kPanel = 64;  // four vectors wide, so that a panel of b stays in cache
+  for (int64_t left = 0; left < c.columns && a.columns > 0; left += kPanel) {
+    micro_kernel()(c.rows, smaller(kPanel, c.columns - left), a.columns, a.stride, b.stride,
+                   c.stride, add, a.data, b.data + left, c.data + left, false);
+  }
+}
+
+inline void transpose(Matrix from, Matrix to) {
+  using Quad = float __attribute__((vector_size(16), aligned(4)));
+  const auto tile = [&](int64_t top, int64_t left) {
+    const auto get = [&](int i) { return *reinterpret_cast<Quad*>(from.row(top + i) + left); };
+    const auto put = [&](int i, Quad q) { *reinterpret_cast<Quad*>(to.row(left + i) + top) = q; };
+    const Quad a = get(0), b = get(1), c = get(2), d = get(3);
+    const Quad ab_low{a[0], b[0], a[1], b[1]}, ab_high{a[2], b[2], a[3], b[3]};
+    const Quad cd_low{c[0], d[0], c[1], d[1]}, cd_high{c[2], d[2], c[3], d[3]};
+    put(0, Quad{ab_low[0], ab_low[1], cd_low[0], cd_low[1]});
+    put(1, Quad{ab_low[2], ab_low[3], cd_low[2], cd_low[3]});
+    put(2, Quad{ab_high[0], ab_high[1], cd_high[0], cd_high[1]});
+    put(3, Quad{ab_high[2], ab_high[3], cd_high[2], cd_high[3]});
+  };
+  const int64_t rows = from.rows / 4 * 4, columns = from.columns / 4 * 4;
+  // Sixteen rows at a time fill whole cache lines of the result.
+  for (int64_t band = 0; band < rows; band += 16) {
+    for (int64_t left = 0; left < columns; left += 4) {
+      for (int64_t top = band; top < smaller(band + 16, rows); top += 4) tile(top, left);
+    }
+  }
+  for (int64_t top = columns < from.columns ? 0 : rows; top < from.rows; ++top) {
+    for (int64_t left = top < rows ? columns : 0; left < from.columns; ++left) {
+      to.row(left)[top] = from.row(top)[left];
+    }
+  }
+}
+
+}  // namespace dgnn
