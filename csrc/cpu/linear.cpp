@@ -1,28 +1,21 @@
 // A dense layer on [x | constant]. CPU only: on CUDA, torch's own layer is the fastest.
 // Threads split the rows as the other kernels do, so each finds its rows in its own cache.
+#include <algorithm>
+
 #include "cpu/launch.h"
 #include "cpu/matrix.h"
 
 namespace dgnn {
 namespace {
 
-// The micro-kernel is compiled for each shape that it meets. Tiles keep those few.
-constexpr int64_t kTile = 96, kDepth = 384, kAlign = 16;
-
-// body(first, count) over tiles of [0, total), where one unit costs `products` multiplications.
+// body(first, count) over shares of [0, total), where one unit costs `products` multiplications.
 template <typename Body>
-void tiles(int64_t total, int64_t products, const Body& body) {
+void share(int64_t total, int64_t products, const Body& body) {
   constexpr int64_t kUnit = 4, kGrain = 200'000;
-  const int64_t grain = kGrain / (kUnit * products + 1) + 1;
-  torch::stable::parallel_for(0, round_up(total, kUnit) / kUnit, grain,
-                              [&](int64_t from, int64_t to) {
-                                vectorised([&] {
-                                  const int64_t end = smaller(to * kUnit, total);
-                                  for (int64_t first = from * kUnit; first < end; first += kTile) {
-                                    body(first, smaller(kTile, end - first));
-                                  }
-                                });
-                              });
+  const int64_t units = round_up(total, kUnit) / kUnit, grain = kGrain / (kUnit * products + 1) + 1;
+  torch::stable::parallel_for(0, units, grain, [&](int64_t from, int64_t to) {
+    vectorised([&] { body(from * kUnit, smaller(to * kUnit, total) - from * kUnit); });
+  });
 }
 
 Matrix matrix(const Tensor& tensor) {
@@ -33,9 +26,12 @@ Matrix matrix(const Tensor& tensor) {
 // The checked operands. Each may be a slice of wider rows.
 struct Layer {
   Matrix x, constant, weight;
+  bool by_input;  // whether the weight is [inputs, outputs], which spares the forward pass a copy
+  int64_t inputs, outputs;
 
   Layer(const Call& call, Tensor& x_tensor, std::optional<Tensor>& constant_tensor,
-        Tensor& weight_tensor) {
+        Tensor& weight_tensor, bool by_input)
+      : by_input(by_input) {
     call.require(micro_kernel() != nullptr, "this torch has no oneDNN micro-kernel");
     call.require(call.dtype() == ScalarType::Float, "x must be float32");
     x_tensor = call.matrix(x_tensor, "x", {kAny, kAny});
@@ -45,74 +41,84 @@ struct Layer {
       constant_tensor = call.matrix(*constant_tensor, "constant", {x.rows, kAny});
       constant = matrix(*constant_tensor);
     }
-    weight_tensor = call.matrix(weight_tensor, "weight", {kAny, x.columns + constant.columns});
+    inputs = x.columns + constant.columns;
+    weight_tensor =
+        call.matrix(weight_tensor, "weight", {by_input ? inputs : kAny, by_input ? kAny : inputs});
     weight = matrix(weight_tensor);
-    call.require(x.rows > 0 && x.columns > 0 && weight.rows > 0, "x and weight must not be empty");
+    outputs = by_input ? weight.columns : weight.rows;
+    call.require(x.rows > 0 && x.columns > 0 && outputs > 0, "x and weight must not be empty");
   }
 
-  int64_t products() const { return weight.rows * weight.columns; }
+  // The part of a weight, or of its gradient, that belongs to some inputs.
+  Matrix of_inputs(Matrix whole, int64_t first, int64_t count) const {
+    return by_input ? whole.some_rows(first, count) : whole.some_columns(first, count);
+  }
 };
 
 Tensor linear(Tensor x, Tensor weight, std::optional<Tensor> bias, bool relu,
-              std::optional<Tensor> constant) {
+              std::optional<Tensor> constant, bool by_input) {
   const Launch run("linear", x);
-  const Layer layer(run, x, constant, weight);
-  const int64_t inputs = layer.weight.columns, outputs = layer.weight.rows;
+  const Layer layer(run, x, constant, weight, by_input);
+  const int64_t outputs = layer.outputs, own = layer.x.columns;
   bias = run.values(bias, "bias", {outputs});
-
-  const int64_t stride = round_up(outputs, kAlign);
-  const Buffer<float> buffer = run.buffer<float>(inputs * stride);
-  const Matrix turned{buffer.data, inputs, outputs, stride};
-  tiles(inputs, 16 * outputs, [&](int64_t first, int64_t count) {
-    transpose(layer.weight.block(0, first, outputs, count), turned.block(first, 0, count, outputs));
-  });
 
   Tensor result = run.empty({layer.x.rows, outputs});
   const Matrix y = matrix(result);
   const float* const offsets = data<float>(bias);
-  tiles(y.rows, layer.products(), [&](int64_t first, int64_t count) {
-    const Matrix out = y.block(first, 0, count, outputs);
-    multiply(layer.x.block(first, 0, count, inputs), turned, out, false);
-    multiply(layer.constant.block(first, 0, count, inputs),
-             turned.block(layer.x.columns, 0, inputs, outputs), out, true);
+  share(y.rows, layer.inputs * outputs, [&](int64_t first, int64_t count) {
+    const Matrix out = y.some_rows(first, count);
+    multiply(layer.x.some_rows(first, count), layer.weight, !by_input, out, false);
+    multiply(layer.constant.some_rows(first, count),
+             layer.of_inputs(layer.weight, own, layer.inputs), !by_input, out, true);
+    const float floor = relu ? 0 : -INFINITY;
     for (int64_t row = 0; row < count && (offsets || relu); ++row) {
       float* const line = out.row(row);
-      if (offsets) Lanes{}.each(outputs, [&](int64_t i) { line[i] += offsets[i]; });
-      if (relu) Lanes{}.each(outputs, [&](int64_t i) { line[i] = larger(line[i], 0.0f); });
+      if (offsets) {
+        Lanes{}.each(outputs, [=](int64_t i) { line[i] = larger(line[i] + offsets[i], floor); });
+      } else {
+        Lanes{}.each(outputs, [=](int64_t i) { line[i] = larger(line[i], floor); });
+      }
     }
   });
   return result;
 }
 
-// Some rows of the weight's and the bias's gradient, from those columns of `grad`.
-void differentiate_weight(const Layer& layer, Matrix grad, Matrix grad_weight, float* grad_bias) {
-  alignas(64) static thread_local float storage[kTile * (kDepth + kAlign)];
-  const int64_t inputs = grad_weight.columns;
-  for (int64_t first = 0, depth; first < grad.rows; first += depth) {
-    const int64_t left = grad.rows - first;
-    depth = left < kAlign ? left : smaller(left / kAlign * kAlign, kDepth);
-    const Matrix turned{storage, grad.columns, depth, kDepth + kAlign};
-    transpose(grad.block(first, 0, depth, grad.columns), turned);
-    multiply(turned, layer.x.block(first, 0, depth, inputs),
-             grad_weight.block(0, 0, grad.columns, layer.x.columns), first > 0);
-    multiply(turned, layer.constant.block(first, 0, depth, inputs),
-             grad_weight.block(0, layer.x.columns, grad.columns, inputs), first > 0);
-    for (int64_t unit = 0; unit < grad.columns; ++unit) {
-      const float* const line = turned.row(unit);
-      const float sum = Lanes{}.sum<float>(depth, [&](int64_t row) { return line[row]; });
-      grad_bias[unit] = first > 0 ? grad_bias[unit] + sum : sum;
+void differentiate_weight(const Layer& layer, Matrix grad, Matrix to_weight, float* to_bias) {
+  const int64_t own = layer.x.columns, total = to_weight.rows;
+  share(total, grad.rows * to_weight.columns, [&](int64_t first, int64_t count) {
+    if (layer.by_input) {
+      const int64_t split = std::clamp(own, first, first + count), rest = first + count - split;
+      multiply_turned(layer.x.some_columns(first, split - first), grad,
+                      to_weight.some_rows(first, split - first));
+      multiply_turned(layer.constant.some_columns(split - own, rest), grad,
+                      to_weight.some_rows(split, rest));
+    } else {
+      const Matrix units = grad.some_columns(first, count), out = to_weight.some_rows(first, count);
+      multiply_turned(units, layer.x, out.some_columns(0, own));
+      if (own < layer.inputs)
+        multiply_turned(units, layer.constant, out.some_columns(own, layer.inputs));
     }
-  }
+    // The same share of the bias, in whole cache lines.
+    const auto edge = [&](int64_t at) {
+      return smaller(round_up(at * layer.outputs / total, kLine), layer.outputs);
+    };
+    const int64_t left = edge(first);
+    Lanes{}.combine<float>(
+        edge(first + count) - left, grad.rows,
+        [&](int64_t row) { return [line = grad.row(row) + left](int64_t i) { return line[i]; }; },
+        [&](int64_t i, float sum) { to_bias[left + i] = sum; });
+  });
 }
 
 // The gradients of x (with no columns unless `for_x`), the weight and the bias. `output` is given
 // after a ReLU.
 std::tuple<Tensor, Tensor, Tensor> linear_backward(Tensor grad, Tensor x, Tensor weight,
                                                    std::optional<Tensor> constant,
-                                                   std::optional<Tensor> output, bool for_x) {
+                                                   std::optional<Tensor> output, bool by_input,
+                                                   bool for_x) {
   const Launch run("linear_backward", x);
-  const Layer layer(run, x, constant, weight);
-  const int64_t rows = layer.x.rows, inputs = layer.weight.columns, outputs = layer.weight.rows;
+  const Layer layer(run, x, constant, weight, by_input);
+  const int64_t rows = layer.x.rows, outputs = layer.outputs;
   grad = run.values(grad, "grad", {rows, outputs});
   output = run.values(output, "output", {rows, outputs});
 
@@ -120,23 +126,19 @@ std::tuple<Tensor, Tensor, Tensor> linear_backward(Tensor grad, Tensor x, Tensor
   Tensor grad_x = run.empty({rows, for_x ? layer.x.columns : 0});
   const Matrix pull = matrix(masked), to_x = matrix(grad_x);
   const float *const whole = data<float>(grad), *const passed = data<float>(output);
-  tiles(rows, layer.products(), [&](int64_t first, int64_t count) {
+  share(rows, layer.inputs * outputs, [&](int64_t first, int64_t count) {
     const int64_t base = first * outputs;
     Lanes{}.each(passed ? count * outputs : 0, [=](int64_t i) {
       const float value = whole[base + i];
       pull.data[base + i] = passed[base + i] > 0 ? value : 0;
     });
-    multiply(pull.block(first, 0, count, outputs), layer.weight,
-             to_x.block(first, 0, count, inputs), false);
+    multiply(pull.some_rows(first, count), layer.weight, by_input, to_x.some_rows(first, count),
+             false);
   });
 
-  Tensor grad_weight = run.empty({outputs, inputs}), grad_bias = run.empty({outputs});
-  const Matrix to_weight = matrix(grad_weight);
-  float* const to_bias = data<float>(grad_bias);
-  tiles(outputs, rows * inputs, [&](int64_t first, int64_t count) {
-    differentiate_weight(layer, pull.block(0, first, rows, count),
-                         to_weight.block(first, 0, count, inputs), to_bias + first);
-  });
+  Tensor grad_weight = run.empty({layer.weight.rows, layer.weight.columns});
+  Tensor grad_bias = run.empty({outputs});
+  differentiate_weight(layer, pull, matrix(grad_weight), data<float>(grad_bias));
   return {grad_x, grad_weight, grad_bias};
 }
 
@@ -146,10 +148,12 @@ bool linear_available(Tensor) {
 
 }  // namespace
 
-DGNN_OP(linear, "(Tensor x, Tensor weight, Tensor? bias, bool relu, Tensor? constant) -> Tensor")
+DGNN_OP(
+    linear,
+    "(Tensor x, Tensor weight, Tensor? bias, bool relu, Tensor? constant, bool by_input) -> Tensor")
 DGNN_OP(linear_backward,
-        "(Tensor grad, Tensor x, Tensor weight, Tensor? constant, Tensor? output, bool for_x) "
-        "-> (Tensor, Tensor, Tensor)")
+        "(Tensor grad, Tensor x, Tensor weight, Tensor? constant, Tensor? output, bool by_input, "
+        "bool for_x) -> (Tensor, Tensor, Tensor)")
 DGNN_OP(linear_available, "(Tensor on_cpu) -> bool")
 
 }  // namespace dgnn

@@ -15,6 +15,9 @@ struct Matrix {
 
   float* row(int64_t index) const { return data + index * stride; }
 
+  Matrix some_rows(int64_t first, int64_t count) const { return block(first, 0, count, columns); }
+  Matrix some_columns(int64_t first, int64_t count) const { return block(0, first, rows, count); }
+
   Matrix block(int64_t top, int64_t left, int64_t height, int64_t width) const {
     return {row(top) + left, smaller(height, rows - top), smaller(width, columns - left), stride};
   }
@@ -33,15 +36,6 @@ inline MicroKernel micro_kernel() {
     return reinterpret_cast<MicroKernel>(library ? dlsym(library, name) : nullptr);
   }();
   return kernel;
-}
-
-// c = a b, or c += a b, on the calling thread.
-inline void multiply(Matrix a, Matrix b, Matrix c, bool add) {
-  constexpr int64_t kPanel = 64;  // four vectors wide, so that a panel of b stays in cache
-  for (int64_t left = 0; left < c.columns && a.columns > 0; left += kPanel) {
-    micro_kernel()(c.rows, smaller(kPanel, c.columns - left), a.columns, a.stride, b.stride,
-                   c.stride, add, a.data, b.data + left, c.data + left, false);
-  }
 }
 
 inline void transpose(Matrix from, Matrix to) {
@@ -67,6 +61,53 @@ inline void transpose(Matrix from, Matrix to) {
   for (int64_t top = columns < from.columns ? 0 : rows; top < from.rows; ++top) {
     for (int64_t left = top < rows ? columns : 0; left < from.columns; ++left) {
       to.row(left)[top] = from.row(top)[left];
+    }
+  }
+}
+
+// The micro-kernel is compiled for each shape that it meets. Tiles keep those few, and in cache.
+constexpr int64_t kTile = 96, kPanel = 64, kDepth = 512, kLine = 16;
+
+// A thread's own copy of a transposed tile. Sharing one would cost more in traffic between cores.
+inline Matrix turned(Matrix from, int64_t stride) {
+  alignas(64) static thread_local float storage[kTile * (kDepth + kLine)];
+  const Matrix to{storage, from.columns, from.rows, stride};
+  transpose(from, to);
+  return to;
+}
+
+inline void multiply_tile(Matrix a, Matrix b, Matrix c, bool add) {
+  micro_kernel()(c.rows, c.columns, a.columns, a.stride, b.stride, c.stride, add, a.data, b.data,
+                 c.data, false);
+}
+
+// c = a b or, with `b_turned`, a b'; added to c if asked. On the calling thread.
+inline void multiply(Matrix a, Matrix b, bool b_turned, Matrix c, bool add) {
+  for (int64_t left = 0; left < c.columns; left += kPanel) {
+    for (int64_t inner = 0; inner < a.columns; inner += kDepth) {
+      const int64_t depth = smaller(kDepth, a.columns - inner);
+      const int64_t width = smaller(kPanel, c.columns - left);
+      const Matrix panel = b_turned ? turned(b.block(left, inner, width, depth), kPanel)
+                                    : b.block(inner, left, depth, width);
+      for (int64_t top = 0; top < c.rows; top += kTile) {
+        multiply_tile(a.block(top, inner, kTile, depth), panel, c.block(top, left, kTile, width),
+                      add || inner > 0);
+      }
+    }
+  }
+}
+
+// c = a' b, on the calling thread.
+inline void multiply_turned(Matrix a, Matrix b, Matrix c) {
+  for (int64_t inner = 0, depth; inner < a.rows; inner += depth) {
+    const int64_t rest = a.rows - inner;
+    depth = rest < kLine ? rest : smaller(rest / kLine * kLine, kDepth);
+    for (int64_t top = 0; top < c.rows; top += kTile) {
+      const Matrix tile = turned(a.block(inner, top, depth, kTile), round_up(depth, 32) + kLine);
+      for (int64_t left = 0; left < c.columns; left += kPanel) {
+        multiply_tile(tile, b.block(inner, left, depth, kPanel), c.block(top, left, kTile, kPanel),
+                      inner > 0);
+      }
     }
   }
 }

@@ -57,7 +57,7 @@ class DGNNMN(torch.nn.Module):
             self.memory = nn.Memory(num_nodes, width, edge_dim, clock, time_dtype)
         else:  # All nodes ask with one query, and no gradient reaches the edge projection.
             self.shared_query = torch.nn.Parameter(torch.randn(width) * width**-0.5)
-            self.register_buffer("edge_projection", torch.randn(width, edge_dim) * width**-0.5)
+            self.register_buffer("edge_projection", torch.randn(edge_dim, width) * width**-0.5)
         if node_features is not None:
             self.node_features = nn.NodeFeatures(num_nodes, node_features, width)
         self.mailbox = nn.Mailbox(num_nodes, mails, width, time_dtype)
@@ -106,7 +106,7 @@ class DGNNMN(torch.nn.Module):
         if self.edge_dim:
             if features is None:
                 raise ValueError(f"each event needs {self.edge_dim} features")
-            mail += ops.linear(features, (self.memory or self).edge_projection)
+            mail += ops.linear(features, (self.memory or self).edge_projection, by_input=True)
         self.mailbox.propagate(self.neighbors, src, dst, mail, t, self.hops, self.decay)  # eq. 7
         self.neighbors.push(src, dst, t)
 

@@ -8,16 +8,24 @@ from dgnn_fast import ops
 from .mailbox import Mailbox
 
 
-class Linear(torch.nn.Linear):
-    """torch's layer through `ops.linear`, with a fused ReLU if asked."""
+def _uniform(*shape: int, fan_in: int) -> torch.nn.Parameter:
+    return torch.nn.Parameter(torch.empty(shape).uniform_(-1, 1) * max(fan_in, 1) ** -0.5)
+
+
+class Linear(torch.nn.Module):
+    """A dense layer with a fused ReLU if asked. Unlike torch's, its weight is [inputs, outputs]."""
+
+    bias: Tensor
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True, relu: bool = False) -> None:
-        super().__init__(inputs, outputs, bias)
+        super().__init__()
         self.relu = relu
+        self.weight = _uniform(inputs, outputs, fan_in=inputs)
+        self.register_parameter("bias", _uniform(outputs, fan_in=inputs) if bias else None)
 
-    def forward(self, input: Tensor, constant: Tensor | None = None) -> Tensor:
-        """Apply the layer to `[input | constant]`; `constant` gets no gradient."""
-        return ops.linear(input, self.weight, self.bias, self.relu, constant)
+    def forward(self, x: Tensor, constant: Tensor | None = None) -> Tensor:
+        """Apply the layer to `[x | constant]`; `constant` gets no gradient."""
+        return ops.linear(x, self.weight, self.bias, self.relu, constant, True)
 
 
 class MLP(torch.nn.Module):
@@ -61,7 +69,7 @@ class PairScorer(torch.nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
         self.sides = Linear(dim, 2 * dim)
-        self.weight = torch.nn.Parameter(torch.empty(dim).uniform_(-1, 1) * dim**-0.5)
+        self.weight = _uniform(dim, fan_in=dim)
         self.bias = torch.nn.Parameter(torch.zeros(()))
 
     def forward(self, embeddings: Tensor, src_rows: Tensor, dst_rows: Tensor) -> Tensor:

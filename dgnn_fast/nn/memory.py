@@ -58,9 +58,9 @@ class Memory(NodeState):
 
     @property
     def edge_projection(self) -> Tensor:
-        """[dim, edge_dim]: the part of the message MLP that takes edge features to the width."""
+        """[edge_dim, dim]: the part of the message MLP that takes edge features to the width."""
         weight = self.message_mlp.first.weight
-        return weight[:, weight.shape[1] - self.edge_dim :]
+        return weight[weight.shape[0] - self.edge_dim :]
 
     def forward(self, nodes: Tensor) -> Recalled:
         """The memory of `nodes`; zeros for a node with no event."""

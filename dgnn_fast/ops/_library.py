@@ -36,7 +36,7 @@ def _refuse_cuda(*_: object) -> NoReturn:
     raise RuntimeError(NO_CUDA_KERNELS)
 
 
-def pure(name: str, shapes: Callable[..., Any]) -> Callable[..., Any]:
+def pure(name: str, shapes: Callable[..., Any]) -> Any:
     """Declare an op with no gradient. `shapes` makes empty results, for torch.compile."""
     op = getattr(native, name).default
     torch.library.register_fake(op, shapes)
@@ -48,11 +48,12 @@ def pure(name: str, shapes: Callable[..., Any]) -> Callable[..., Any]:
 def mutating(name: str) -> Callable[..., None]:
     """Declare an op that changes state in place, so that a backward pass that needs it raises."""
     op = pure(name, lambda *_: None)
-    written = sum(argument.alias_info is not None for argument in op._schema.arguments)  # type: ignore[attr-defined]
+    kernel = op._op
+    written = sum(argument.alias_info is not None for argument in op._schema.arguments)
 
     def run(*arguments: Any) -> None:
         with _directly():
-            op(*arguments)
+            kernel(*arguments)
         torch.autograd.graph.increment_version(arguments[:written])
 
     def call(*arguments: Any) -> None:
@@ -75,11 +76,12 @@ def differentiable(
 ) -> Callable[..., Any]:
     """Declare an op with a gradient. `keep(ctx, inputs, output)` saves what `backward` needs."""
     op = pure(name, shapes)
+    kernel = op._op
     torch.library.register_autograd(f"dgnn_fast::{name}", backward, setup_context=keep)
 
     def forward(ctx: Any, *arguments: Any) -> Any:
         with _directly():
-            output = op(*arguments)
+            output = kernel(*arguments)
         keep(ctx, arguments, output)
         return output
 
@@ -91,7 +93,7 @@ def differentiable(
         if torch.is_grad_enabled():
             return apply(*arguments)
         with _directly():
-            return op(*arguments)
+            return kernel(*arguments)
 
     return call
 
@@ -107,7 +109,8 @@ def autograd_function(
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(first_order)}
     function: Any = type(name, (torch.autograd.Function,), methods)
-    return function.apply
+    # Function.apply adds only support for torch.func, at a third of a small op's cost.
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 
 def autocast_to(state: Tensor, values: Tensor) -> Tensor:

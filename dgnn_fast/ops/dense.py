@@ -15,21 +15,20 @@ _AVAILABLE = torch.backends.mkldnn.is_available() and native.linear_available(
     torch.empty(0, device="cpu")
 )
 
-_linear, _linear_backward = native.linear.default, native.linear_backward.default
+_linear, _linear_backward = native.linear.default._op, native.linear_backward.default._op
 
 
-def _forward(
-    ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool, constant: Tensor | None
-) -> Tensor:
-    output = _linear(x, weight, bias, relu, constant)
+def _forward(ctx: Any, *arguments: Any) -> Tensor:
+    x, weight, _, relu, constant, ctx.by_input = arguments
+    output = _linear(*arguments)
     ctx.save_for_backward(x, weight, constant, output if relu else None)
     return output
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     for_x, _, for_bias, *_ = ctx.needs_input_grad
-    x, weight, bias = _linear_backward(grad, *ctx.saved_tensors, for_x)
-    return x if for_x else None, weight, bias if for_bias else None, None, None
+    x, weight, bias = _linear_backward(grad, *ctx.saved_tensors, ctx.by_input, for_x)
+    return x if for_x else None, weight, bias if for_bias else None, None, None, None
 
 
 _apply = autograd_function("linear", _forward, _backward)
@@ -41,8 +40,12 @@ def linear(
     bias: Tensor | None = None,
     relu: bool = False,
     constant: Tensor | None = None,
+    by_input: bool = False,
 ) -> Tensor:
-    """`[x | constant] @ weight.T + bias`, then a ReLU if asked. `constant` gets no gradient."""
+    """`[x | constant] @ weight.T + bias`, then a ReLU if asked. `constant` gets no gradient.
+
+    With `by_input` the weight is [inputs, outputs], which is the faster layout on a CPU.
+    """
     if (
         _AVAILABLE
         and not torch.compiler.is_compiling()
@@ -52,12 +55,13 @@ def linear(
         and len(shape := x.shape) == 2
         and shape[0] >= _FEWEST_ROWS
         and shape[1] > 0
-        and weight.shape[0] >= _NARROWEST
+        and weight.shape[by_input] >= _NARROWEST
         and weight.numel() <= _LARGEST_WEIGHT
         and not torch.is_autocast_enabled("cpu")
     ):
-        return (_apply if torch.is_grad_enabled() else _linear)(x, weight, bias, relu, constant)
+        call = _apply if torch.is_grad_enabled() else _linear
+        return call(x, weight, bias, relu, constant, by_input)
     if constant is not None:
         x = torch.cat((x, constant.detach()), -1)
-    output = torch.nn.functional.linear(x, weight, bias)
+    output = torch.nn.functional.linear(x, weight.t() if by_input else weight, bias)
     return output.relu_() if relu else output

@@ -39,9 +39,9 @@ def test_loss_and_gradients_match_plain_pytorch(device, literal, followed):
     assert_close(loss.cpu(), expected)
     for place, layer in enumerate((model.gcn.first, model.gcn.second)):
         assert_close(layer.initial.grad.cpu(), plain.initial[place].grad)
-        assert_close(layer.gates.weight.grad.cpu(), plain.gates[place].weight.grad)
+        assert_close(layer.gates.weight.grad.T.cpu(), plain.gates[place].weight.grad)
     lstm = torch.cat([plain.lstm.weight_ih_l0.grad, plain.lstm.weight_hh_l0.grad], dim=1)
-    assert_close(model.predictor.cell.weight.grad.cpu(), lstm)
+    assert_close(model.predictor.cell.weight.grad.T.cpu(), lstm)
 
 
 @pytest.mark.parametrize("evolution", ["residual", "literal", None])

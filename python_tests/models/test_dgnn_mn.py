@@ -100,7 +100,7 @@ def test_every_parameter_gets_a_gradient(device, memory):
     stream(model, batches(device, 4))
     assert [name for name, weight in model.named_parameters() if not weight.grad.any()] == []
     if memory:
-        assert model.memory.message_mlp.first.weight.grad[:, -2:].any(), "the edge projection"
+        assert model.memory.message_mlp.first.weight.grad[-2:].any(), "the edge projection"
 
 
 @pytest.mark.parametrize(

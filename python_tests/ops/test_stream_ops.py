@@ -177,14 +177,15 @@ def test_flat_adam_matches_torch(device):
 
 
 @pytest.mark.cpu_kernels
-@pytest.mark.parametrize(("rows", "outputs"), [(160, 100), (803, 67), (19, 210), (7, 100)])
+@pytest.mark.parametrize(("rows", "outputs"), [(160, 100), (803, 67), (19, 530), (7, 100)])
 @pytest.mark.parametrize("relu", [False, True])
-def test_linear_matches_torch(device, rows, outputs, relu):
+@pytest.mark.parametrize(("by_input", "own"), [(False, 50), (True, 50), (True, 3), (False, 601)])
+def test_linear_matches_torch(device, rows, outputs, relu, by_input, own):
     x = Inputs(device)
-    leaves = x.values(rows, 50), x.values(100, outputs).t() / 10, x.values(outputs)
+    leaves = x.values(rows, own), x.values(outputs, own + 50) / 20, x.values(outputs)
     given, weight, bias = (leaf.requires_grad_() for leaf in leaves)
     constant, pull = x.values(rows, 61)[:, 3:53], x.values(rows, outputs)
-    got = ops.linear(given, weight, bias, relu, constant)
+    got = ops.linear(given, weight.T if by_input else weight, bias, relu, constant, by_input)
     want = torch.cat((given, constant), 1) @ weight.T + bias
     want = want.relu() if relu else want
     assert_close(got, want)

@@ -51,9 +51,9 @@ class PlainDEDGCN(nn.Module):
         self.lstm = nn.LSTM(width, width)
         self.to(self.initial[0].dtype)
         for gates, layer in zip(self.gates, layers, strict=True):
-            gates.load_state_dict(layer.gates.state_dict())
+            gates.load_state_dict({"weight": layer.gates.weight.T, "bias": layer.gates.bias})
         cell = model.predictor.cell
-        values = *cell.weight.chunk(2, dim=1), cell.bias, torch.zeros_like(cell.bias)
+        values = *cell.weight.T.chunk(2, dim=1), cell.bias, torch.zeros_like(cell.bias)
         self.lstm.load_state_dict(dict(zip(self.lstm.state_dict(), values, strict=True)))
 
     def weights(self):

@@ -35,7 +35,7 @@ class PlainDGNNMN:
         self.mails, self.rings = defaultdict(list), defaultdict(list)
 
     def dense(self, name, x):
-        return functional.linear(x, self.w[f"{name}.weight"], self.w.get(f"{name}.bias"))
+        return functional.linear(x, self.w[f"{name}.weight"].T, self.w.get(f"{name}.bias"))
 
     def mlp(self, name, x):
         return self.dense(f"{name}.second", self.dense(f"{name}.first", x).relu())
@@ -45,7 +45,7 @@ class PlainDGNNMN:
         if node not in self.kept:
             return hidden, cell
         message = self.mlp("memory.message_mlp", self.kept[node])
-        weights = self.w["memory.gates.weight"].chunk(2, 1)
+        weights = self.w["memory.gates.weight"].T.chunk(2, 1)
         bias = self.w["memory.gates.bias"]
         new = torch.lstm_cell(message[None], (hidden[None], cell[None]), *weights, bias, bias * 0)
         return new[0][0], new[1][0]
@@ -68,7 +68,7 @@ class PlainDGNNMN:
         return self.mlp("mlp", functional.layer_norm(query + attended, [self.width], *norm))
 
     def score(self, src, dst):
-        weight = torch.cat(self.w["scorer.sides.weight"].chunk(2), 1)
+        weight = torch.cat(self.w["scorer.sides.weight"].T.chunk(2), 1)
         bias = sum(self.w["scorer.sides.bias"].chunk(2))
         hidden = functional.linear(torch.cat((self.embed(src), self.embed(dst))), weight, bias)
         return hidden.relu() @ self.w["scorer.weight"] + self.w["scorer.bias"]
@@ -89,7 +89,7 @@ class PlainDGNNMN:
     @torch.no_grad()
     def observe(self, src, dst, times, features):
         events = list(zip(src, dst, times, features, strict=True))
-        projection = self.w["memory.message_mlp.first.weight"][:, 3 * self.width :]
+        projection = self.w["memory.message_mlp.first.weight"].T[:, 3 * self.width :]
         mails = [self.embed(s) + projection @ e + self.embed(d) for s, d, _, e in events]
         sent = list_paths(self.rings, src, dst, mails, times, self.hops, self.decay)
         ends = [(a, b, t, e) for s, d, t, e in events for a, b in ((s, d), (d, s))]

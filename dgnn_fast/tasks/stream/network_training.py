@@ -93,9 +93,9 @@ def train_network(
 ) -> tuple[NetworkScorer, dict[str, Any]]:
     """Give a reset scorer with the best weights, and a log.
 
-    `validate` gets a scorer that has seen `train`; without it, every epoch is run, at the
-    learning `rates` if given, and the last is kept. With `offsets`, another model's logits, the network learns a correction that starts at
-    zero, and returns to zero if validation gains nothing by it.
+    `validate` gets a scorer that has seen `train`; without it, every epoch is run, at the learning
+    `rates` if given, and the last is kept. With `offsets`, another model's logits, the network
+    learns a correction that starts at zero, and returns to zero if validation gains nothing.
     """
     device, preset = choose_device(settings.device), network_preset(settings)
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
