@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import dgnn_fast
-from benchmarks.dropin import importing_from, tgn
+from benchmarks.dropin import example, importing_from
 from dgnn_fast.data import generate
 
 CALLS, WARM_UP = 2000, 200
@@ -59,7 +59,8 @@ def peer(case, folder):
     """PyG's TGN after the same past, and rows that are tensors of node numbers already."""
     events = events_of(CASES[case][0], folder)
     messages = torch.tensor(events.features.load()[0]).float() if events.features.names else None
-    with importing_from("PyG"):
+    tgn = example("tgn")
+    with importing_from("PyG", tgn):
         model = tgn.TGN(events, messages).eval()
     columns = [torch.tensor(column) for column in (events.src, events.dst, events.time)]
     for batch in zip(*(column[: -CALLS - WARM_UP].split(200) for column in columns), strict=True):

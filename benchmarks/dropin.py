@@ -26,9 +26,13 @@ def importing_from(system, module):
     return mock.patch.multiple(module, **{name: getattr(SYSTEMS[system], name) for name in SWAPPED})
 
 
-def main():
+def example(name):
     sys.path.append(str(Path(__file__).parents[1] / "examples"))
-    tgn, add_pair_history = map(importlib.import_module, ("tgn", "add_pair_history"))
+    return importlib.import_module(name)
+
+
+def main():
+    tgn, add_pair_history = example("tgn"), example("add_pair_history")
     events = dgnn_fast.read_events(Path(os.environ["DGNN_FAST_DATA"]) / "CollegeMsg.txt")
     print("| model | test AP | history |\n| --- | --- | --- |")
     for name, system, run in (

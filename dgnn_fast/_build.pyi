@@ -1,4 +1,3 @@
-__file__: str
 vector_level: str
 compiler: str
 torch_headers: str

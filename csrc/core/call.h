@@ -1,6 +1,7 @@
 // Checks and allocation for one call of an op, on either device.
 #pragma once
 
+#include <sys/mman.h>
 #include <torch/csrc/stable/library.h>
 #include <torch/csrc/stable/ops.h>
 #include <torch/csrc/stable/tensor.h>
@@ -197,7 +198,21 @@ class Call {
                                  device_type_, device_index_, &made);
     if (status != AOTI_TORCH_SUCCESS)
       throw std::runtime_error(std::string(op_) + ": out of memory");
-    return Tensor(made);
+    const Tensor tensor(made);
+    if (device_index_ < 0) prefer_huge_pages(tensor);
+    return tensor;
+  }
+
+  // Faulting in a large result 4 kB at a time takes longer than computing it.
+  static void prefer_huge_pages([[maybe_unused]] const Tensor& tensor) {
+#ifdef MADV_HUGEPAGE
+    constexpr uintptr_t kPage = 2 << 20;
+    const uintptr_t bytes = tensor.numel() * tensor.element_size();
+    if (bytes < 2 * kPage) return;
+    const auto start = reinterpret_cast<uintptr_t>(tensor.data_ptr());
+    const uintptr_t first = (start + kPage - 1) / kPage * kPage;
+    madvise(reinterpret_cast<void*>(first), (start + bytes - first) / kPage * kPage, MADV_HUGEPAGE);
+#endif
   }
 
   const char* op_;

@@ -100,7 +100,7 @@ struct Clock {
   bool floating;
 
   // Maps a time to an integer of the same order, and back.
-  INLINE int64_t order(Time time) const { return floating && time < 0 ? time ^ INT64_MAX : time; }
+  INLINE int64_t order(Time time) const { return time ^ ((time >> 63) & (floating * INT64_MAX)); }
 
   INLINE double elapsed(Time from, Time to) const {
     return floating ? bits_as<double>(to) - bits_as<double>(from)

@@ -1,6 +1,8 @@
 // The loops inside one row of a kernel, as SIMD blocks. csrc/cuda/lanes.h runs them on a warp.
 #pragma once
 
+#include <vector>
+
 #include "core/numbers.h"
 
 namespace dgnn {
@@ -62,15 +64,44 @@ class Lanes {
   }
 
   // finish(column, total) for each column, where total sums row(item)(column) over the items in
-  // order. The totals stay in registers.
+  // order. `finish` may be called twice for a column.
   template <typename T, typename Row, typename Finish>
   INLINE void combine(int64_t width, int64_t items, const Row& row, const Finish& finish) const {
-    int64_t base = 0;
-    for (; base + 64 <= width; base += 64) columns<T, 4, 16>(base, items, row, finish);
-    for (; base + 32 <= width; base += 32) columns<T, 2, 16>(base, items, row, finish);
-    for (; base + 16 <= width; base += 16) columns<T, 1, 16>(base, items, row, finish);
-    for (; base + 4 <= width; base += 4) columns<T, 1, 4>(base, items, row, finish);
-    for (; base < width; ++base) columns<T, 1, 1>(base, items, row, finish);
+    if (width < 16 || (width > 128 && items > 32)) {
+      return combine_by_rows<T>(width, items, row, finish);
+    }
+    for (int64_t base = 0; base < width; base += 128) {
+      const int64_t left = width - base;
+      if (left <= 16) {
+        columns<T, 1>(base, width, items, row, finish);
+      } else if (left <= 64) {
+        columns<T, 4>(base, width, items, row, finish);
+      } else if (left <= 112) {
+        columns<T, 7>(base, width, items, row, finish);
+      } else {
+        columns<T, 8>(base, width, items, row, finish);
+      }
+    }
+  }
+
+  // Stands for `row`, whose items will each be read several times. Here they are computed once,
+  // into aligned memory that lasts until the thread's next call.
+  template <typename T, typename Row>
+  INLINE auto staged(int64_t width, int64_t items, const Row& row) const {
+    struct alignas(64) Line {
+      T values[16];
+    };
+    static thread_local std::vector<Line> lines;
+    const int64_t stride = round_up(width, 16);
+    if (static_cast<int64_t>(lines.size()) * 16 < items * stride) lines.resize(items * stride / 16);
+    T* const table = reinterpret_cast<T*>(lines.data());
+    for (int64_t item = 0; item < items; ++item) {
+      const auto term = row(item);
+      each(width, [=](int64_t column) { table[item * stride + column] = term(column); });
+    }
+    return [=](int64_t item) {
+      return [values = table + item * stride](int64_t column) { return values[column]; };
+    };
   }
 
   // Starts to load memory that a later row will need.
@@ -87,19 +118,43 @@ class Lanes {
     for (int lane = 0; lane < Width; ++lane) body(lane);
   }
 
-  template <typename T, int Blocks, int Width, typename Row, typename Finish>
-  static INLINE void columns(int64_t base, int64_t items, const Row& row, const Finish& finish) {
-    T totals[Blocks][Width] = {};
+  // For rows too narrow for a block, and for a hub's wide rows, which may not fit in cache.
+  template <typename T, typename Row, typename Finish>
+  INLINE void combine_by_rows(int64_t width, int64_t items, const Row& row,
+                              const Finish& finish) const {
+    constexpr int64_t kMost = 1024;
+    alignas(64) T totals[kMost];
+    for (int64_t base = 0; base < width; base += kMost) {
+      const int64_t count = smaller(kMost, width - base);
+      each(count, [&](int64_t i) { totals[i] = 0; });
+      for (int64_t item = 0; item < items; ++item) {
+        const auto term = row(item);
+        each(count, [&](int64_t i) { totals[i] += term(base + i); });
+      }
+      each(count, [&](int64_t i) { finish(base + i, totals[i]); });
+    }
+  }
+
+  // A block that would pass the last column steps back instead, and repeats some columns.
+  template <typename T, int Blocks, typename Row, typename Finish>
+  static INLINE void columns(int64_t base, int64_t width, int64_t items, const Row& row,
+                             const Finish& finish) {
+    const auto start = [=](int part) { return smaller(base + 16 * part, width - 16); };
+    T totals[Blocks][16];
+#pragma GCC unroll 8
+    for (int part = 0; part < Blocks; ++part) block<16>([&](int lane) { totals[part][lane] = 0; });
     for (int64_t item = 0; item < items; ++item) {
       const auto term = row(item);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int part = 0; part < Blocks; ++part) {
-        block<Width>([&](int lane) { totals[part][lane] += term(base + part * Width + lane); });
+        const int64_t first = start(part);
+        block<16>([&](int lane) { totals[part][lane] += term(first + lane); });
       }
     }
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int part = 0; part < Blocks; ++part) {
-      block<Width>([&](int lane) { finish(base + part * Width + lane, totals[part][lane]); });
+      const int64_t first = start(part);
+      block<16>([&](int lane) { finish(first + lane, totals[part][lane]); });
     }
   }
 };

@@ -36,10 +36,10 @@ class Launch : public Call {
     if (tensor.numel() > 0) memset(tensor.data_ptr(), 0, tensor.numel() * tensor.element_size());
   }
 
-  // kernel(item) for each item, where an item is a few scalars.
+  // kernel(item) for each item, where an item is `cost` scalars.
   template <typename Kernel>
-  void items(int64_t count, const Kernel& kernel) const {
-    torch::stable::parallel_for(0, count, kGrain, [&](int64_t begin, int64_t end) {
+  void items(int64_t count, const Kernel& kernel, int64_t cost = 1) const {
+    torch::stable::parallel_for(0, count, kGrain / (2 * cost) + 1, [&](int64_t begin, int64_t end) {
       with_portable([=] {
         for (int64_t item = begin; item < end; ++item) kernel(item);
       });

@@ -67,6 +67,12 @@ class Lanes {
     }
   }
 
+  // The L1 cache serves the later reads.
+  template <typename T, typename Row>
+  __device__ Row staged(int64_t, int64_t, const Row& row) const {
+    return row;
+  }
+
   // Other warps hide the wait.
   __device__ void prefetch(const void*, int64_t) const {}
 

@@ -70,7 +70,7 @@ class Launch : public Call {
   }
 
   template <typename Kernel>
-  void items(int64_t count, const Kernel& kernel) const {
+  void items(int64_t count, const Kernel& kernel, int64_t = 1) const {
     start(run_items<Kernel>, count, count, failed(), kernel);
   }
 

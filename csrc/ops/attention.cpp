@@ -5,38 +5,26 @@
 namespace dgnn {
 namespace {
 
-// One node's mails, by place.
-template <typename T, bool Encoded>
+// One node's encoded mails: at(place)(column).
+template <typename T, typename At>
 struct Keys {
-  const T* mails;
-  const T* positions;
-  Ring ring;
-  int64_t width;
-
-  INLINE auto at(int64_t place) const {
-    const T* const mail = mails + ring.slot(place) * width;
-    const T* const position = Encoded ? positions + place * width : mail;
-    return [=](int64_t column) {
-      return Encoded ? Sum<T>(mail[column]) + Sum<T>(position[column]) : Sum<T>(mail[column]);
-    };
-  }
+  At at;
+  int64_t filled, width;
 
   // products[place] = scale * (key at place) . vector
   KERNEL void dot(const T* vector, Sum<T> scale, Sum<T>* products, Lanes lanes) const {
-    for (int64_t place = 0; place < ring.filled; ++place) {
+    for (int64_t place = 0; place < filled; ++place) {
       const auto key = at(place);
       const Sum<T> product = lanes.sum<Sum<T>>(
           width, [&](int64_t column) { return key(column) * Sum<T>(vector[column]); });
       if (lanes.first()) products[place] = product * scale;
     }
-    lanes.sync();
   }
 
   // out = the sum of weights[place] * (key at place)
   KERNEL void mix(const Sum<T>* weights, T* out, Lanes lanes) const {
-    lanes.sync();
     lanes.combine<Sum<T>>(
-        width, ring.filled,
+        width, filled,
         [&](int64_t place) {
           return [key = at(place), weight = weights[place]](int64_t column) {
             return weight * key(column);
@@ -46,7 +34,7 @@ struct Keys {
   }
 };
 
-// What the forward and backward passes both take. A row is one head of one node.
+// What the forward and backward passes both take.
 struct Attention {
   Mailbox box;
   const int64_t* nodes;
@@ -54,60 +42,94 @@ struct Attention {
   int64_t rows, heads;
   double scale;
 
-  template <typename T, bool Encoded>
-  KERNEL Keys<T, Encoded> keys(int64_t row, Lanes lanes) const {
-    const int64_t node = nodes[row / heads];
-    if (row + heads < rows) {
-      const int64_t part = box.slots * box.width / heads;
-      lanes.prefetch(box.at<T>(nodes[row / heads + 1], 0) + row % heads * part, part * sizeof(T));
-    }
-    return {box.at<T>(node, 0), static_cast<const T*>(positions), box.ring(node), box.width};
+  template <typename T>
+  KERNEL auto keys(int64_t row, Lanes lanes) const {
+    const int64_t width = box.width;
+    const T *const mails = box.at<T>(nodes[row], 0), *const table =
+                                                         static_cast<const T*>(positions);
+    const T* const next = box.at<T>(nodes[smaller(row + 1, rows - 1)], 0);
+    const Ring ring = box.ring(nodes[row]);
+    const Sum<T> encoded = table != nullptr;
+    const auto at = lanes.staged<Sum<T>>(width, ring.filled, [=](int64_t place) {
+      lanes.prefetch(next + place * width, width * sizeof(T));
+      const T* const mail = mails + ring.slot(place) * width;
+      const T* const position = table ? table + place * width : mail;
+      return
+          [=](int64_t column) { return Sum<T>(mail[column]) + encoded * Sum<T>(position[column]); };
+    });
+    return Keys<T, decltype(at)>{at, ring.filled, width};
   }
 
-  int64_t cost() const { return 2 * box.slots * box.width; }
+  int64_t cost() const { return 2 * heads * box.slots * box.width; }
 };
 
-template <typename T, bool Encoded>
+// Each pass is done for all heads before the next, so that their latencies overlap.
+template <typename T>
 void attend(const Launch& run, Attention on, const T* queries, float dropout, const int64_t* seed,
-            T* out, Sum<T>* all_softmax, Sum<T>* all_weights) {
+            T* out, Sum<T>* softmax, Sum<T>* weights) {
   run.rows<T>(on.rows, on.cost(), [=] KERNEL(int64_t row, Lanes lanes) {
-    const auto keys = on.keys<T, Encoded>(row, lanes);
-    const int64_t slots = on.box.slots, filled = keys.ring.filled;
-    Sum<T>*const softmax = all_softmax + row * slots, *const weights = all_weights + row * slots;
+    const auto keys = on.keys<T>(row, lanes);
+    const int64_t slots = on.box.slots, filled = keys.filled;
+    const int64_t first = row * on.heads, last = first + on.heads;
 
-    keys.dot(queries + row * keys.width, Sum<T>(on.scale), softmax, lanes);
-    Sum<T> top = -INFINITY;
-    lanes.few(filled, [&](int64_t place) { top = larger(top, softmax[place]); });
-    top = lanes.max(top);
-    lanes.each(filled, [&](int64_t place) { softmax[place] = exponential(softmax[place] - top); });
-    const Sum<T> share =
-        1 / lanes.tally<Sum<T>>(filled, [&](int64_t place) { return softmax[place]; });
+    for (int64_t head = first; head < last; ++head) {
+      keys.dot(queries + head * keys.width, Sum<T>(on.scale), softmax + head * slots, lanes);
+    }
+    lanes.sync();
+    for (int64_t head = first; head < last; ++head) {
+      Sum<T>* const scores = softmax + head * slots;
+      Sum<T> top = -INFINITY;
+      lanes.few(filled, [&](int64_t place) { top = larger(top, scores[place]); });
+      top = lanes.max(top);
+      lanes.few(slots,
+                [&](int64_t place) { scores[place] = place < filled ? scores[place] - top : 0; });
+    }
+    lanes.sync();
+    Sum<T>* const all = softmax + first * slots;
+    lanes.each(on.heads * slots, [&](int64_t i) { all[i] = exponential(all[i]); });
+    lanes.sync();
     const Sum<T> boost = 1 / (1 - Sum<T>(dropout));
-    lanes.few(slots, [&](int64_t place) {
-      softmax[place] = place < filled ? softmax[place] * share : 0;
-      const bool kept = !seed || uniform(*seed, row * slots + place) >= dropout;
-      weights[place] = softmax[place] * (boost * kept);
-    });
-    keys.mix(weights, out + row * keys.width, lanes);
+    for (int64_t head = first; head < last; ++head) {
+      Sum<T>* const scores = softmax + head * slots;
+      const Sum<T> share =
+          1 / lanes.tally<Sum<T>>(filled, [&](int64_t place) { return scores[place]; });
+      lanes.few(slots, [&](int64_t place) {
+        scores[place] = place < filled ? scores[place] * share : 0;
+        const bool kept = !seed || uniform(*seed, head * slots + place) >= dropout;
+        weights[head * slots + place] = scores[place] * (boost * kept);
+      });
+    }
+    lanes.sync();
+    for (int64_t head = first; head < last; ++head) {
+      keys.mix(weights + head * slots, out + head * keys.width, lanes);
+    }
   });
 }
 
-template <typename T, bool Encoded>
-void attend_backward(const Launch& run, Attention on, const T* grad, const Sum<T>* all_softmax,
-                     const Sum<T>* all_weights, Sum<T>* scratch, T* grad_queries) {
+template <typename T>
+void attend_backward(const Launch& run, Attention on, const T* grad, const Sum<T>* softmax,
+                     const Sum<T>* weights, Sum<T>* pull, T* grad_queries) {
   run.rows<T>(on.rows, on.cost(), [=] KERNEL(int64_t row, Lanes lanes) {
-    const auto keys = on.keys<T, Encoded>(row, lanes);
-    const int64_t base = row * on.box.slots, filled = keys.ring.filled;
-    const Sum<T>*const softmax = all_softmax + base, *const weights = all_weights + base;
-    Sum<T>* const pull = scratch + base;
+    const auto keys = on.keys<T>(row, lanes);
+    const int64_t slots = on.box.slots, first = row * on.heads, last = first + on.heads;
 
-    keys.dot(grad + row * keys.width, Sum<T>(on.scale), pull, lanes);
-    const Sum<T> mean =
-        lanes.tally<Sum<T>>(filled, [&](int64_t place) { return weights[place] * pull[place]; });
-    lanes.few(filled, [&](int64_t place) {
-      pull[place] = weights[place] * pull[place] - softmax[place] * mean;
-    });
-    keys.mix(pull, grad_queries + row * keys.width, lanes);
+    for (int64_t head = first; head < last; ++head) {
+      keys.dot(grad + head * keys.width, Sum<T>(on.scale), pull + head * slots, lanes);
+    }
+    lanes.sync();
+    for (int64_t base = first * slots; base < last * slots; base += slots) {
+      const auto weighted = [&](int64_t place) {
+        return weights[base + place] * pull[base + place];
+      };
+      const Sum<T> mean = lanes.tally<Sum<T>>(keys.filled, weighted);
+      lanes.few(keys.filled, [&](int64_t place) {
+        pull[base + place] = weighted(place) - softmax[base + place] * mean;
+      });
+    }
+    lanes.sync();
+    for (int64_t head = first; head < last; ++head) {
+      keys.mix(pull + head * slots, grad_queries + head * keys.width, lanes);
+    }
   });
 }
 
@@ -120,9 +142,8 @@ Attention prepare(const Launch& run, Tensor& per_head, const char* name, const T
   per_head = run.values(per_head, name, {nodes.size(0), kAny, box.width});
   positions = run.values(positions, "positions", {box.slots, box.width});
   run.check_range(nodes, box.nodes, "nodes");
-  const int64_t heads = per_head.size(1);
-  return {box,  data<int64_t>(nodes), dgnn::data<void>(positions), nodes.size(0) * heads, heads,
-          scale};
+  return {box,           data<int64_t>(nodes), dgnn::data<void>(positions),
+          nodes.size(0), per_head.size(1),     scale};
 }
 
 std::tuple<Tensor, Tensor, Tensor> mailbox_attention(Tensor query, Tensor mail, Tensor count,
@@ -141,9 +162,8 @@ std::tuple<Tensor, Tensor, Tensor> mailbox_attention(Tensor query, Tensor mail, 
   Tensor weights = run.empty({rows, on.heads, on.box.slots}, run.sum_dtype());
   run.dispatch([&](auto type) {
     using T = decltype(type);
-    (positions ? attend<T, true> : attend<T, false>)(run, on, data<T>(query), float(dropout),
-                                                     data<int64_t>(seed), data<T>(out),
-                                                     data<Sum<T>>(softmax), data<Sum<T>>(weights));
+    attend(run, on, data<T>(query), float(dropout), data<int64_t>(seed), data<T>(out),
+           data<Sum<T>>(softmax), data<Sum<T>>(weights));
   });
   return {out, softmax, weights};
 }
@@ -160,11 +180,9 @@ Tensor mailbox_attention_backward(Tensor grad, Tensor mail, Tensor count, Tensor
   Tensor grad_query = run.empty({rows, on.heads, on.box.width});
   run.dispatch([&](auto type) {
     using T = decltype(type);
-    const Buffer<Sum<T>> scratch = run.buffer<Sum<T>>(on.rows * on.box.slots);
-    (positions ? attend_backward<T, true>
-               : attend_backward<T, false>)(run, on, data<T>(grad), data<Sum<T>>(softmax),
-                                            data<Sum<T>>(weights), scratch.data,
-                                            data<T>(grad_query));
+    const Buffer<Sum<T>> scratch = run.buffer<Sum<T>>(rows * on.heads * on.box.slots);
+    attend_backward(run, on, data<T>(grad), data<Sum<T>>(softmax), data<Sum<T>>(weights),
+                    scratch.data, data<T>(grad_query));
   });
   return grad_query;
 }

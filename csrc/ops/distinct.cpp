@@ -3,19 +3,17 @@
 namespace dgnn {
 namespace {
 
-// The result is padded with ids[0]: up to a multiple of `multiple` where the host knows the count,
-// and otherwise, or when `multiple` is 0, to the length of `ids`.
-std::tuple<Tensor, Tensor> distinct(Tensor ids, int64_t bound, int64_t multiple) {
+// Unless it is trimmed, which needs the count on the host, the result is padded with ids[0].
+std::tuple<Tensor, Tensor> distinct(Tensor ids, int64_t bound, bool trim) {
   const Launch run("distinct", ids);
   ids = run.indices(ids, "ids", {kAny});
-  run.require(bound >= 0 && multiple >= 0, "bound and multiple must not be negative");
+  run.require(bound >= 0, "bound must not be negative");
   run.check_range(ids, bound, "ids");
 
   const int64_t items = ids.size(0);
   const int64_t* const given = data<int64_t>(ids);
   const Groups groups = run.group_by(given, items, bound);
-  const bool trim = Launch::kCountsOnHost && multiple > 0;
-  const int64_t length = trim ? round_up(groups.capacity, multiple) : items;
+  const int64_t length = trim && Launch::kCountsOnHost ? groups.capacity : items;
   Tensor found = run.empty({length}, ScalarType::Long), rows = run.empty({items}, ScalarType::Long);
   if (!Launch::kCountsOnHost) {  // A skipped call must not hand garbage on as indices.
     run.zero(found);
@@ -34,6 +32,6 @@ std::tuple<Tensor, Tensor> distinct(Tensor ids, int64_t bound, int64_t multiple)
 
 }  // namespace
 
-DGNN_OP(distinct, "(Tensor ids, SymInt bound, int multiple) -> (Tensor, Tensor)")
+DGNN_OP(distinct, "(Tensor ids, SymInt bound, bool trim) -> (Tensor, Tensor)")
 
 }  // namespace dgnn

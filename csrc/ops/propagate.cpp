@@ -138,15 +138,18 @@ Groups route(const Launch& run, Neighbors rings, const Groups& seeds, const Grou
   int64_t* const keys = buffer.data;
   const GroupTable from_seeds = seeds.table, from_senders = senders.table;
   // Seeds are among the senders, so there are never more of them.
-  run.items(senders.capacity, [=] KERNEL(int64_t index) {
-    if (index < seed_items)
-      keys[index] = index < *from_seeds.count ? from_seeds.keys[index] : kNoKey;
-    int64_t* const sent = keys + seed_items + index * rings.slots;
-    const int64_t node = index < *from_senders.count ? from_senders.keys[index] : kNoKey;
-    for (int64_t slot = 0; slot < rings.slots; ++slot) {
-      sent[slot] = node == kNoKey ? kNoKey : rings.live(node, slot);
-    }
-  });
+  run.items(
+      senders.capacity,
+      [=] KERNEL(int64_t index) {
+        if (index < seed_items)
+          keys[index] = index < *from_seeds.count ? from_seeds.keys[index] : kNoKey;
+        int64_t* const sent = keys + seed_items + index * rings.slots;
+        const int64_t node = index < *from_senders.count ? from_senders.keys[index] : kNoKey;
+        for (int64_t slot = 0; slot < rings.slots; ++slot) {
+          sent[slot] = node == kNoKey ? kNoKey : rings.live(node, slot);
+        }
+      },
+      rings.slots);
   run.check_range(keys, items, rings.nodes, "neighbors", kNoKey);
   return run.group_by(keys, items, rings.nodes);
 }

@@ -75,7 +75,7 @@ struct Neighbors {
     const int64_t entry = node * slots + slot, id = ids[entry];
     const bool known = static_cast<uint64_t>(id) < static_cast<uint64_t>(nodes);
     const bool deleted = clock.order(times[entry]) <= clock.order(deleted_at[known ? id : 0]);
-    return known & deleted ? kNoKey : id;
+    return id | (kNoKey * (known & deleted));
   }
 };
 

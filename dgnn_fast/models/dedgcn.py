@@ -27,9 +27,11 @@ class NodeEvolution(nn.Module):
     def forward(self, earlier: list[Tensor]) -> Tensor:
         earlier = [*earlier[:-1], earlier[-1][: len(earlier[0])]]  # See GraphWindow's `followed`.
         hidden = memory = torch.zeros_like(earlier[0])
-        for z in earlier:
+        for step, z in enumerate(earlier):
             if isinstance(self.cell, nn.GRUCell):
                 hidden = self.cell(z, hidden)
+            elif step == 0:  # The first hidden state is zeros, which need no gradient.
+                hidden, memory = lstm_gates(self.cell(z, hidden), memory)
             else:
                 hidden, memory = lstm_gates(self.cell(torch.cat([z, hidden], dim=1)), memory)
         if self.residual:
@@ -92,27 +94,25 @@ class DEDGCN(nn.Module):
         edges: Tensor | None = None,
         negatives: Tensor | None = None,
         weights: Weights | None = None,
-        count: int | None = None,
     ) -> Tensor:
-        """Stability + prediction + weight penalty, over the first `count` of `window.nodes`.
+        """Stability + prediction + weight penalty, over `window.nodes`.
 
         That loss alone makes all embeddings equal. With `edges` `[2, e]` and `negatives` `[k]`,
         both places in `window.nodes`, it adds InfoNCE, which keeps them apart.
         """
         weights = weights or self.weights()
         *earlier, z = self.embed(window, weights)
-        loss = _distance(z, earlier[-1], count)
+        loss = _distance(z, earlier[-1])
         if self.predictor is not None:
-            loss = loss + _distance(z, self.predictor(earlier), count)
+            loss = loss + _distance(z, self.predictor(earlier))
         loss = loss + WEIGHT_PENALTY * torch.cat(weights[-1]).square().mean()
         if edges is not None and negatives is not None and edges.numel():
             loss = loss + info_nce(z, edges, negatives)
         return loss
 
 
-def _distance(z: Tensor, other: Tensor, count: int | None) -> Tensor:
-    """The mean of 1 - cos over the first `count` rows of `other`."""
-    other = other[:count]
+def _distance(z: Tensor, other: Tensor) -> Tensor:
+    """The mean of 1 - cos over the rows that `other` has."""
     return 1 - z[: len(other)].flatten() @ other.flatten() / len(other)
 
 

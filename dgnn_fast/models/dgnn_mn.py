@@ -9,7 +9,6 @@ from torch import Tensor
 from dgnn_fast import nn, ops
 from dgnn_fast.nn.memory import Recalled
 from dgnn_fast.nn.state import NodeState
-from dgnn_fast.ops.dense import ROW_MULTIPLE
 
 # Stands in for `DGNNMN.encode`, to spread it over pieces or processes.
 Encoder = Callable[[Tensor], tuple[Recalled | None, Tensor]]
@@ -30,6 +29,8 @@ class DGNNMN(torch.nn.Module):
     A batch must not split a timestamp, or an event could help to predict one at its own time.
     `time_scales` are the shortest and longest gaps that the time encoding resolves.
     """
+
+    edge_projection: Tensor
 
     def __init__(
         self,
@@ -66,9 +67,10 @@ class DGNNMN(torch.nn.Module):
         self.norm = torch.nn.LayerNorm(width)
         self.mlp = nn.MLP(width, width)
         self.scorer = nn.PairScorer(width)
-        for weight in self.parameters():
-            if weight.dim() > 1:  # Half of torch's scale learns sooner at the paper's low rate.
-                weight.data /= 2
+        # Starting small lets the memory lead, and learns sooner at the paper's low rate.
+        for part in (self.attention, self.mlp, self.scorer):
+            for weight in part.parameters():
+                weight.data *= 0.5 if weight.dim() > 1 else 1
 
     def forward(
         self, src: Tensor, candidates: Tensor, encoder: Encoder | None = None
@@ -106,7 +108,10 @@ class DGNNMN(torch.nn.Module):
         if self.edge_dim:
             if features is None:
                 raise ValueError(f"each event needs {self.edge_dim} features")
-            mail += ops.linear(features, (self.memory or self).edge_projection, by_input=True)
+            projection = (
+                self.edge_projection if self.memory is None else self.memory.edge_projection
+            )
+            mail += ops.linear(features, projection, by_input=True)
         self.mailbox.propagate(self.neighbors, src, dst, mail, t, self.hops, self.decay)  # eq. 7
         self.neighbors.push(src, dst, t)
 
@@ -161,7 +166,7 @@ class DGNNMN(torch.nn.Module):
         if src.dim() != 1 or candidates.dim() not in (1, 2) or candidates.shape[0] != count:
             raise ValueError("src must be [n], and its destinations [n] or [n, candidates]")
         ids = torch.cat((src, candidates.flatten()))
-        nodes, rows = ops.distinct(ids, self.num_nodes, ROW_MULTIPLE)
+        nodes, rows = ops.distinct(ids, self.num_nodes)
         columns = candidates.shape[1] if candidates.dim() == 2 else 1
         memory, embeddings = (encoder or self.encode)(nodes)
         return Encoded(memory, embeddings, rows[:count], rows[count:].view(count, columns))

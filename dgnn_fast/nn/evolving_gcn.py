@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from dgnn_fast.nn.graph_window import GraphWindow
 from dgnn_fast.nn.layers import Linear
 from dgnn_fast.ops import linear, lstm_gates
-from dgnn_fast.ops.dense import ROW_MULTIPLE
 
 EVOLUTIONS = ("residual", "literal", None)
 RESIDUAL_STEP = 0.1
@@ -30,14 +28,13 @@ class EvolvingWeight(nn.Module):
     def forward(self, steps: int) -> list[Tensor]:
         if self.gates is None:
             return [self.initial] * steps
-        rows = len(self.initial)
-        weight = pad(self.initial, (0, 0, 0, -rows % ROW_MULTIPLE))
-        weights: list[Tensor] = [self.initial]
+        weight: Tensor = self.initial
+        weights = [weight]
         cell = torch.zeros_like(weight)
         for _ in range(steps - 1):
             output, cell = lstm_gates(self.gates(weight), cell)
             weight = weight.add(output, alpha=RESIDUAL_STEP) if self.residual else output
-            weights.append(weight[:rows])
+            weights.append(weight)
         return weights
 
 
@@ -80,6 +77,7 @@ class EvolvingGCN(nn.Module):
         for inputs, adjacency, (first, second) in zip(
             window.inputs, window.adjacency, weights, strict=True
         ):
-            hidden = self.dropout(linear(inputs, first.T, relu=True))
-            outputs.append(linear(adjacency.times(hidden), second.T, relu=self.rectify_output))
+            hidden = self.dropout(linear(inputs, first, relu=True, by_input=True))
+            mixed = adjacency.times(hidden)
+            outputs.append(linear(mixed, second, relu=self.rectify_output, by_input=True))
         return outputs

@@ -10,13 +10,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from dgnn_fast.ops.dense import ROW_MULTIPLE
-
-
-def padded(rows: int) -> int:
-    """The next of a few row counts, at most an eighth more: each new one compiles a kernel."""
-    return rows + -rows % max(ROW_MULTIPLE, 1 << max(rows.bit_length() - 4, 0))
-
 
 class SparseRows:
     """A constant sparse matrix whose row r is `values[offsets[r]:offsets[r + 1]]`, at `columns`.
@@ -164,8 +157,7 @@ class GraphWindow:
             if isolated is None:
                 raise ValueError(f"a snapshot lacks node {nodes[absent[0]]}; give `isolated`")
             parts.append(_select(isolated, absent))
-        padding = padded(height := sum(map(len, parts))) - height
-        inputs = torch.cat([*parts, parts[0].new_zeros(padding, parts[0].shape[1])])
+        inputs = torch.cat(parts)
 
         counts = np.ones(len(nodes), dtype=np.int64)
         counts[present] = lengths

@@ -9,7 +9,9 @@ from .mailbox import Mailbox
 
 
 def _uniform(*shape: int, fan_in: int) -> torch.nn.Parameter:
-    return torch.nn.Parameter(torch.empty(shape).uniform_(-1, 1) * max(fan_in, 1) ** -0.5)
+    """The values that torch's own layer would start from, transposed."""
+    bound = max(fan_in, 1) ** -0.5
+    return torch.nn.Parameter(torch.empty(shape[::-1]).uniform_(-bound, bound).t().contiguous())
 
 
 class Linear(torch.nn.Module):

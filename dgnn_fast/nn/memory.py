@@ -48,6 +48,9 @@ class Memory(NodeState):
         self.time_encoder = time_encoder or TimeEncoder(dim)
         message_dim = 2 * dim + self.time_encoder.dim + edge_dim
         self.message_mlp = MLP(message_dim, dim)
+        # At first, the gaps between a node's events and their features say more than any memory.
+        self.message_mlp.first.weight.data[: 2 * dim] /= 2
+        self.message_mlp.first.weight.data[2 * dim :] *= 2
         self.gates = Linear(2 * dim, 4 * dim)
         # Forget gates from half open to nearly always, so some units count events from the start.
         self.gates.bias.data[dim : 2 * dim] += torch.linspace(0, 5, dim)

@@ -110,7 +110,7 @@ def autograd_function(
     methods = {"forward": staticmethod(forward), "backward": staticmethod(first_order)}
     function: Any = type(name, (torch.autograd.Function,), methods)
     # Function.apply adds only support for torch.func, at a third of a small op's cost.
-    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    return super(torch.autograd.Function, function).apply
 
 
 def autocast_to(state: Tensor, values: Tensor) -> Tensor:

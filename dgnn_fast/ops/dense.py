@@ -7,8 +7,6 @@ from torch import Tensor
 
 from ._library import autograd_function, native
 
-# Rows in multiples of this fill the vector registers in the weight's gradient.
-ROW_MULTIPLE = 16
 # Outside these sizes torch's own layer is faster, or blocks better for the cache.
 _FEWEST_ROWS, _NARROWEST, _LARGEST_WEIGHT = 16, 16, 1 << 19
 _AVAILABLE = torch.backends.mkldnn.is_available() and native.linear_available(

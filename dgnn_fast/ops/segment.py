@@ -15,14 +15,15 @@ def _mean_shapes(values: Tensor, index: Tensor, num_segments: int) -> tuple[Tens
 
 def _keep(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.save_for_backward(inputs[1], output[1])
+    ctx.set_materialize_grads(False)
 
 
-def _backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor, None, None]:
-    return _mean_backward(grad, *ctx.saved_tensors), None, None
+def _backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, None, None]:
+    return None if grad is None else _mean_backward(grad, *ctx.saved_tensors), None, None
 
 
-def _distinct_shapes(ids: Tensor, bound: int, multiple: int) -> tuple[Tensor, Tensor]:
-    trimmed = multiple > 0 and ids.device.type == "cpu"
+def _distinct_shapes(ids: Tensor, bound: int, trim: bool) -> tuple[Tensor, Tensor]:
+    trimmed = trim and ids.device.type == "cpu"
     length = torch.library.get_ctx().new_dynamic_size() if trimmed else ids.shape[0]
     return ids.new_empty(length, dtype=torch.int64), ids.new_empty(ids.shape, dtype=torch.int64)
 
@@ -42,11 +43,10 @@ def segment_mean(values: Tensor, index: Tensor, num_segments: int) -> Tensor:
     return _mean(rows, index, num_segments)[0].view(num_segments, *values.shape[1:])
 
 
-def distinct(ids: Tensor, bound: int, multiple: int = 1) -> tuple[Tensor, Tensor]:
+def distinct(ids: Tensor, bound: int, trim: bool = True) -> tuple[Tensor, Tensor]:
     """`(found, rows)` with `found[rows] == ids` and one row for equal ids, all below `bound`.
 
-    `found` is in no stated order, and is padded with `ids[0]`: on a CPU up to a `multiple`; on
-    CUDA, under torch.compile or with `multiple=0`, where shapes must not depend on values, up to
-    `len(ids)`.
+    `found` is in no stated order, and without `trim` is padded with `ids[0]` to `len(ids)`. It is
+    never trimmed on CUDA or under torch.compile, where shapes must not depend on values.
     """
-    return _distinct(ids, bound, 0 if torch.compiler.is_compiling() else multiple)
+    return _distinct(ids, bound, trim and not torch.compiler.is_compiling())

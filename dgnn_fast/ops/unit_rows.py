@@ -11,13 +11,13 @@ def _keep(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
     ctx.save_for_backward(*inputs)
 
 
+_scale_backward = pure("unit_rows_backward", lambda _, x: x.new_empty(x.shape))
 _scale = differentiable(
     "unit_rows",
     lambda x: x.new_empty(x.shape),
     _keep,
     lambda ctx, grad: _scale_backward(grad, *ctx.saved_tensors),
 )
-_scale_backward = pure("unit_rows_backward", lambda _, x: x.new_empty(x.shape))
 
 
 def unit_rows(x: Tensor) -> Tensor:

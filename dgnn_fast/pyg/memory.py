@@ -8,13 +8,11 @@ from torch import Tensor
 
 from dgnn_fast import ops
 from dgnn_fast.ops._library import sum_dtype
-from dgnn_fast.ops.dense import ROW_MULTIPLE
 
 from .layers import IdentityMessage, LastAggregator, MeanAggregator, TimeEncoder
 from .pending import NEVER, AllMessages, NewestMessages, counted_once
 
 # Few distinct row counts, since oneDNN compiles a kernel for each.
-PADDING = 2 * ROW_MULTIPLE
 NODES_PER_FLUSH = 1 << 14
 
 
@@ -139,31 +137,27 @@ class TGNMemory(torch.nn.Module):
 
     def _updated(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
         """The nodes' state once their waiting messages are applied. Changes nothing."""
-        count, gru, pending = nodes.shape[0], self.gru, self.pending
+        gru, pending = self.gru, self.pending
         fused = type(gru) is torch.nn.GRUCell
         if isinstance(pending, AllMessages):
             message, last_update = self._aggregate(pending, nodes)
             hidden = self.memory.index_select(0, nodes)
             if not fused:
                 return gru(message, hidden), last_update
-            hidden, gates = (
-                _padded(hidden),
-                ops.linear(_padded(message), gru.weight_ih, gru.bias_ih),
-            )
+            gates = ops.linear(message, gru.weight_ih, gru.bias_ih)
         else:
-            nodes = _padded(nodes)
             hidden = self.memory.index_select(0, nodes)
             known, encoded, last_update = self._newest(pending, nodes, hidden)
             if known.requires_grad or not fused:
                 message = torch.cat((known, encoded), 1)
                 if not fused:
-                    return gru(message[:count], hidden[:count]), last_update[:count]
+                    return gru(message, hidden), last_update
                 gates = ops.linear(message, gru.weight_ih, gru.bias_ih)
             else:  # With the time encoding first, backward needs only those columns.
                 weight = gru.weight_ih.roll(self.time_dim, 1)
                 gates = ops.linear(encoded, weight, gru.bias_ih, constant=known)
         memory = ops.gru_gates(gates, ops.linear(hidden, gru.weight_hh, gru.bias_hh), hidden)
-        return memory[:count], last_update[:count]
+        return memory, last_update
 
     def _newest(
         self, pending: NewestMessages, nodes: Tensor, hidden: Tensor
@@ -229,10 +223,3 @@ class TGNMemory(torch.nn.Module):
             raise ValueError(f"raw_msg must have shape {wanted}, not {list(raw_msg.shape)}")
         if any(part.device != self.device for part in (src, dst, t, raw_msg)):
             raise ValueError(f"the events must be on the memory's device, {self.device}")
-
-
-def _padded(rows: Tensor) -> Tensor:
-    """With zero rows added up to a multiple of `PADDING`, where that makes products faster."""
-    if torch.compiler.is_compiling() or not rows.is_cpu or len(rows) < PADDING:
-        return rows
-    return torch.cat((rows, rows.new_zeros(-len(rows) % PADDING, *rows.shape[1:])))

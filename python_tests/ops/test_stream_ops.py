@@ -137,10 +137,10 @@ def test_segment_mean_takes_any_trailing_shape(device):
 
 
 @pytest.mark.sanitized
-@pytest.mark.parametrize("multiple", [0, 1, 16])
-def test_distinct(device, multiple):
+@pytest.mark.parametrize("trim", [False, True])
+def test_distinct(device, trim):
     ids = Inputs(device, rows=50, nodes=20).ids()
-    found, rows = ops.distinct(ids, 20, multiple)
+    found, rows = ops.distinct(ids, 20, trim)
     assert torch.equal(found[rows], ids)
     assert rows.max() + 1 == len(ids.unique())
     assert found[rows.max() + 1 :].eq(ids[0]).all()

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
+from dgnn_fast import ops
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.stream import network_cache, network_encoders, network_epochs
@@ -160,7 +162,7 @@ def test_a_padded_step_never_reads_a_value_on_the_host():
     _, epochs = prepare(make_stream(), dropout=0.1)
     steps = PaddedSteps(epochs.network.train(), epochs.steps.optimizer, "float32", BATCH, 60)
     with pytest.MonkeyPatch.context() as patch, FakeTensorMode(allow_non_fake_inputs=True):
-        patch.setattr("dgnn_fast.models.dgnn_mn.ROW_MULTIPLE", 0)  # as `distinct` is on CUDA
+        patch.setattr(ops, "distinct", partial(ops.distinct, trim=False))  # as on CUDA
         steps.launch(8, observe=True)
     assert type(steps._places[8]).__name__ == "FakeTensor"
 

@@ -11,7 +11,7 @@ import torch
 from dgnn_fast.data.snapshots import Snapshot
 from dgnn_fast.models.dedgcn import DEDGCN
 from dgnn_fast.nn.evolving_gcn import Weights
-from dgnn_fast.nn.graph_window import Graph, GraphWindow, padded
+from dgnn_fast.nn.graph_window import Graph, GraphWindow
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.snapshots.inputs import NodeInputs
 
@@ -64,12 +64,11 @@ class Encoder:
     def window(
         self, graphs: Sequence[Graph], nodes: np.ndarray, followed: int | None = None
     ) -> GraphWindow:
-        """The model's window on `nodes`, which are repeated to fill the last block of rows.
+        """The model's window on `nodes`.
 
         Where there are too few graphs, the first stands in for those before it.
         """
         graphs = ([graphs[0]] * self.model.span + list(graphs))[-self.model.span :]
-        nodes = np.resize(nodes, padded(len(nodes)))
         return GraphWindow(graphs, nodes, self.inputs.isolated(nodes, self.device), followed)
 
     @torch.no_grad()
@@ -89,7 +88,7 @@ class Encoder:
         cosines = []
         for block in np.array_split(nodes, -(-len(nodes) // NODES_PER_BLOCK)):
             z, predicted = self.model(self.window(graphs, block), self._weights)
-            cosines.append((z * predicted).sum(dim=1)[: len(block)])
+            cosines.append((z * predicted).sum(dim=1))
         return torch.cat(cosines).cpu().numpy()
 
     def state_dict(self) -> dict[str, Any]:

@@ -11,7 +11,6 @@ import torch
 
 from dgnn_fast.data import Events
 from dgnn_fast.data.snapshots import Snapshot, locate, pair_ends, pair_keys
-from dgnn_fast.nn.graph_window import padded
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.metrics import check_scores
 from dgnn_fast.tasks.snapshots.history import History
@@ -120,7 +119,7 @@ class ScoreGrid:
         keys = self.past[wanted[pair_ends(self.past)].any(axis=0)]
         rows, columns, pairs = _both_ways(keys, sources)
         past = self.head.logits(self.history, keys)[pairs] if self.head.reads_pairs else None
-        step = padded(max(1, SCORES_PER_BLOCK // self.universe.count))
+        step = max(1, SCORES_PER_BLOCK // self.universe.count)
         for start in range(0, len(sources), step):
             run = sources[start : start + step]
             with torch.no_grad():

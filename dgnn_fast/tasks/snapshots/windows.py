@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dgnn_fast.data.snapshots import Snapshot
 from dgnn_fast.nn.evolving_gcn import Weights
-from dgnn_fast.nn.graph_window import Graph, GraphWindow, padded
+from dgnn_fast.nn.graph_window import Graph, GraphWindow
 from dgnn_fast.tasks.snapshots.encoder import Encoder
 
 FOLLOWED = 128
@@ -50,10 +50,10 @@ class Windows:
         negatives = rng.integers(1 << 32, size=NEGATIVES)
         window, order = self._windows.get(index) or self._window(index, edges, rng)
         if self.encoder.inputs.literal:
-            return self.encoder.model.loss(window, weights=weights, count=len(order))
+            return self.encoder.model.loss(window, weights=weights)
         places = order[np.searchsorted(window.nodes[order], edges)], negatives % len(order)
         pairs, others = (torch.as_tensor(p, device=self.encoder.device) for p in places)
-        return self.encoder.model.loss(window, pairs, others, weights, len(order))
+        return self.encoder.model.loss(window, pairs, others, weights)
 
     def _window(
         self, index: int, edges: np.ndarray, rng: np.random.Generator
@@ -90,7 +90,7 @@ class Windows:
 
 def sample_edges(snapshot: Snapshot, rng: np.random.Generator) -> np.ndarray:
     """[2, n] node numbers: pairs spread evenly over the snapshot's, with either end first."""
-    count = min(padded(2 * len(snapshot)), MAX_EDGES)
+    count = min(2 * len(snapshot), MAX_EDGES)
     pairs = (np.arange(count) * len(snapshot) + rng.integers(len(snapshot), size=count)) // count
     side = rng.integers(2, size=count)
     return snapshot.nodes[snapshot.ends[[side, 1 - side], pairs]]

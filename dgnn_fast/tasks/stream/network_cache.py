@@ -6,8 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgnn_fast.ops.dense import ROW_MULTIPLE
-
 # A query with more ids than this goes straight to the network.
 MAX_IDS = 64
 _ROWS = 2048
@@ -37,10 +35,7 @@ class NodeCache:
         row_of = self._row_of
         if missing := {node for node in nodes if node not in row_of}:
             new, first = sorted(missing | self._likely), len(row_of)
-            padding = new[:1] * (-len(new) % ROW_MULTIPLE if len(new) > ROW_MULTIPLE else 0)
-            self.table[first : first + len(new)] = self._compute(np.array(new + padding))[
-                : len(new)
-            ]
+            self.table[first : first + len(new)] = self._compute(np.array(new))
             row_of.update(zip(new, range(first, first + len(new)), strict=True))
             self._likely = set()
         self._asked.update(nodes)

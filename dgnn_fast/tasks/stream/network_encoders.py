@@ -5,7 +5,6 @@ from torch import Tensor
 
 from dgnn_fast.models.dgnn_mn import DGNNMN
 from dgnn_fast.nn.memory import Recalled
-from dgnn_fast.ops.dense import ROW_MULTIPLE
 from dgnn_fast.tasks import distributed
 
 PIECE = 4096
@@ -35,7 +34,7 @@ def encode_across_ranks(network: DGNNMN, nodes: Tensor) -> tuple[Recalled | None
     own rows get the whole loss's gradient, and the others none.
     """
     ranks, count = distributed.world_size(), nodes.shape[0]
-    size = -(-count // (ranks * ROW_MULTIPLE)) * ROW_MULTIPLE
+    size = -(-count // ranks)
     padded = torch.cat((nodes, nodes[:1].expand(size * ranks - count)))
     start = distributed.rank() * size
     memory, own = network.encode(padded[start : start + size])

@@ -1,6 +1,7 @@
 """One pass of DGNN-MN over the training events."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.nn.functional import softplus
 from dgnn_fast import ops
 from dgnn_fast.models.dgnn_mn import DGNNMN
 from dgnn_fast.tasks import distributed
+from dgnn_fast.tasks.device import to_device
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.optimizer import FlatAdam
 
@@ -93,10 +95,7 @@ class Epochs:
 
     def _load(self, rows: slice, negatives: np.ndarray, offsets: np.ndarray | None) -> Batch:
         events, weights = self.stream[rows], self.steps.optimizer.weights
-
-        def tensor(array: object) -> torch.Tensor:
-            return torch.from_numpy(np.require(array, requirements="CW")).to(weights.device)
-
+        tensor = partial(to_device, device=weights.device)
         if self._features is None or self._features[0] != rows:  # a lone chunk stays resident
             self._features = rows, tensor(events.features).to(weights.dtype)
         return Batch(

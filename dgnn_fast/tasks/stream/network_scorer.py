@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dgnn_fast import ops
 from dgnn_fast.models.dgnn_mn import DGNNMN, Encoded
-from dgnn_fast.ops.dense import ROW_MULTIPLE
+from dgnn_fast.tasks.device import to_device
 
 from .network_batches import batch_ends
 from .network_cache import MAX_IDS, NodeCache
@@ -167,8 +167,7 @@ class NetworkScorer:
                 done += piece.shape[0]
                 extra = ends if done == stop else None
                 ids = piece.flatten() if extra is None else torch.cat((piece.flatten(), extra))
-                multiple = ROW_MULTIPLE if ids.shape[0] > ROW_MULTIPLE else 1
-                found, rows = ops.distinct(ids, self.network.num_nodes, multiple)
+                found, rows = ops.distinct(ids, self.network.num_nodes)
                 memory, embeddings = self._encoder(found)
                 answers.append(answer(embeddings, rows[: piece.numel()].view_as(piece)))
                 if extra is not None:
@@ -278,7 +277,7 @@ class NetworkScorer:
         return tensor(stream.src), tensor(stream.dst), tensor(stream.time), tensor(stream.features)
 
     def _tensor(self, array: Any) -> Tensor:
-        return torch.from_numpy(np.require(array, requirements="CW")).to(self.device)
+        return to_device(array, self.device)
 
     def _to_host(self, result: Tensor) -> np.ndarray:
         if result.is_cuda:

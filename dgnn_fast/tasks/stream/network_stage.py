@@ -72,7 +72,7 @@ class Stage:
             gained = self.stopping.improved(epoch, epoch if figure is None else figure)
             if not gained and shortfall > SHORTFALL:
                 rate *= SLOWDOWN
-                self.stopping.excused += 1
+                self.stopping.excused = epoch - self.stopping.best_epoch
             state = {
                 "optimizer": optimizer.state_dict(),
                 "best_weights": best_weights,

@@ -104,9 +104,8 @@ inline void sort_pairs(const Call&, Stream, const uint64_t* keys, uint64_t* sort
   }
 }
 
-inline void running_sum(const Call&, Stream, const int* values, int* sums, int count) {
-  uint32_t total = 0;  // after a bad index the values are garbage, and may overflow
-  for (int i = 0; i < count; ++i) sums[i] = static_cast<int>(total += values[i]);
+inline void running_sum(const Call&, Stream, const uint8_t* values, int* sums, int count) {
+  std::inclusive_scan(values, values + count, sums, std::plus<int>(), 0);
 }
 
 inline void zero_bytes(Stream, void* start, size_t bytes) { memset(start, 0, bytes); }

@@ -13,7 +13,7 @@ NETWORK = {"width": 8, "mails": 3, "neighbors": 3, "batch_size": 16, "epochs": 1
 SNAPSHOTS = {"model": "dedgcn", "every": 25, "width": 8, "window": 2, "epochs": 1}
 KINDS = {
     "default": NETWORK,
-    "paper": {**NETWORK, "preset": "paper", "learning_rate": 0.03},
+    "paper": {**NETWORK, "preset": "paper", "learning_rate": 0.03, "epochs": 4},
     "history": {"model": "history", "epochs": 1},
     "edgebank": {"model": "edgebank"},
     "edge labels": {**NETWORK, "task": "edge", "label_delay": 3},

@@ -111,7 +111,8 @@ def test_dates_and_large_integer_ids_stay_the_users_own():
     expected = oracle.score("u1", "u2", oracle.last_time + 9)
     for time in (later, later.isoformat(), later.timestamp()):
         assert_close(model.score(big["u1"], big["u2"], time), expected)
-    assert model.recommend(big["u1"], later, 1)[0].node == big[oracle.recommend("u1")[0].node]
+    best = oracle.recommend("u1", oracle.last_time + 9, 1)[0].node
+    assert model.recommend(big["u1"], later, 1)[0].node == big[best]
 
 
 def test_recommend_follows_score_where_the_model_has_one_output():
