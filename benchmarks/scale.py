@@ -26,7 +26,7 @@ CASES: dict[str, tuple[dict, dict]] = {
     "ties": ({"events": 500_000, "nodes": 50_000, "tie": 50_000}, {}),
     "wide": ({"events": 200_000, "nodes": 20_000, "features": 1000}, {}),
     "snapshots": ({"events": 1_000_000, "nodes": 200_000}, SNAPSHOTS),
-    "2M": ({"events": 2_000_000, "nodes": 100_000}, {}),
+    "300k": ({"events": 300_000, "nodes": 50_000}, {}),
     "3M": ({"events": 3_000_000, "nodes": 500_000}, {}),
     "20M": ({"events": 20_000_000, "nodes": 1_000_000}, {}),
     "darpa": ({}, {}),

@@ -19,7 +19,7 @@ class Launch : public Call {
  public:
   using Call::Call;
 
-  static constexpr bool kCountsOnHost = true;
+  static constexpr bool kOnHost = true;
 
   // Raises unless every index is in [lowest, bound).
   void check_range(const int64_t* indices, int64_t count, int64_t bound, const char* name,
@@ -32,8 +32,8 @@ class Launch : public Call {
   // Keys must be checked, or kNoKey.
   Groups group_by(const int64_t* keys, int64_t items, int64_t bound) const;
 
-  void zero(const Tensor& tensor) const {
-    if (tensor.numel() > 0) memset(tensor.data_ptr(), 0, tensor.numel() * tensor.element_size());
+  void fill_bytes(const Tensor& tensor, int byte) const {
+    if (tensor.numel() > 0) memset(tensor.data_ptr(), byte, tensor.numel() * tensor.element_size());
   }
 
   // kernel(item) for each item, where an item is `cost` scalars.

@@ -37,7 +37,7 @@ void Launch::check_range(const int64_t* indices, int64_t count, int64_t bound, c
   if (count == 0) return;
   if (!failed_) {
     failed_ = buffer<int>(1);
-    zero(failed_->owner);
+    fill_bytes(failed_->owner, 0);
   }
   int* const flag = failed_->data;
   BadIndex* const record = bad_index();
@@ -63,7 +63,7 @@ Groups Launch::group_by(const int64_t* keys, int64_t count, int64_t bound) const
   int64_t* const members = starts + capacity + 1;
   const Groups groups{storage, {total, found, starts, members}, count, capacity};
   if (capacity == 0) {
-    zero(storage.owner);
+    fill_bytes(storage.owner, 0);
     return groups;
   }
 

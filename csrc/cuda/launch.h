@@ -52,7 +52,7 @@ class Launch : public Call {
   Launch(const char* op, const Tensor& first)
       : Call(op, first), guard_(device_index()), stream_(current_stream(device_index())) {}
 
-  static constexpr bool kCountsOnHost = false;
+  static constexpr bool kOnHost = false;
 
   // A bad index makes the later kernels of this call do nothing, and `check_indices` raise.
   void check_range(const int64_t* indices, int64_t count, int64_t bound, const char* name,
@@ -64,9 +64,9 @@ class Launch : public Call {
 
   Groups group_by(const int64_t* keys, int64_t items, int64_t bound) const;
 
-  void zero(const Tensor& tensor) const {
+  void fill_bytes(const Tensor& tensor, int byte) const {
     if (tensor.numel() == 0) return;
-    zero_bytes(stream_, tensor.data_ptr(), tensor.numel() * tensor.element_size());
+    set_bytes(stream_, tensor.data_ptr(), byte, tensor.numel() * tensor.element_size());
   }
 
   template <typename Kernel>

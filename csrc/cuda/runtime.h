@@ -28,8 +28,8 @@ void sort_pairs(const Call& call, Stream stream, const uint64_t* keys, uint64_t*
 
 void running_sum(const Call& call, Stream stream, const uint8_t* values, int* sums, int count);
 
-inline void zero_bytes(Stream stream, void* start, size_t bytes) {
-  check_cuda(cudaMemsetAsync(start, 0, bytes, stream));
+inline void set_bytes(Stream stream, void* start, int byte, size_t bytes) {
+  check_cuda(cudaMemsetAsync(start, byte, bytes, stream));
 }
 
 template <typename... Arguments>

@@ -13,11 +13,11 @@ std::tuple<Tensor, Tensor> distinct(Tensor ids, int64_t bound, bool trim) {
   const int64_t items = ids.size(0);
   const int64_t* const given = data<int64_t>(ids);
   const Groups groups = run.group_by(given, items, bound);
-  const int64_t length = trim && Launch::kCountsOnHost ? groups.capacity : items;
+  const int64_t length = trim && Launch::kOnHost ? groups.capacity : items;
   Tensor found = run.empty({length}, ScalarType::Long), rows = run.empty({items}, ScalarType::Long);
-  if (!Launch::kCountsOnHost) {  // A skipped call must not hand garbage on as indices.
-    run.zero(found);
-    run.zero(rows);
+  if (!Launch::kOnHost) {  // After a bad index, the ops that take these nodes must refuse them too.
+    run.fill_bytes(found, 0x7F);
+    run.fill_bytes(rows, 0);
   }
 
   int64_t *const keys = data<int64_t>(found), *const row_of = data<int64_t>(rows);

@@ -90,8 +90,8 @@ std::tuple<Tensor, Tensor> pair_logits_backward(Tensor grad, Tensor sides, Tenso
   grad = run.values(grad, "grad", {src.size(0), pairs.candidates});
   Tensor grad_sides = run.empty({pairs.nodes, 2 * pairs.width});
   Tensor shares = run.empty({2 * pairs.nodes, pairs.width}, run.sum_dtype());
-  run.zero(grad_sides);
-  run.zero(shares);
+  run.fill_bytes(grad_sides, 0);
+  run.fill_bytes(shares, 0);
   run.dispatch([&](auto type) {
     using T = decltype(type);
     score_backward(run, pairs, data<T>(grad), data<T>(sides), data<T>(weight), data<T>(grad_sides),

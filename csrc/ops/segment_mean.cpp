@@ -50,7 +50,7 @@ std::tuple<Tensor, Tensor> segment_mean(Tensor values, Tensor index, int64_t seg
   run.check_range(index, segments, "index");
 
   Tensor means = run.empty({segments, width}), counts = run.empty({segments}, ScalarType::Long);
-  run.zero(counts);
+  run.fill_bytes(counts, 0);
   const Groups groups = run.group_by(data<int64_t>(index), rows, segments);
   run.dispatch([&](auto type) {
     using T = decltype(type);

@@ -163,6 +163,14 @@ def test_memory_keeps_the_mean_raw_message(device):
     assert_close(memory.message[own], reference.segment_mean(raw, own, x.nodes)[own])
 
 
+def test_a_bad_node_leaves_the_memory_alone(device):
+    memory, nodes = nn.Memory(3, 4).to(device), torch.tensor([0, 3], device=device)
+    with pytest.raises(IndexError, match="holds 3"):
+        memory.observe(nodes[:1], nodes[1:], nodes[:1])
+        ops.check_indices(device)
+    assert not memory.active.any()
+
+
 @pytest.mark.sanitized
 def test_flat_adam_matches_torch(device):
     ours = [torch.randn(shape, device=device).requires_grad_() for shape in [(30, 21), ()]]

@@ -108,7 +108,7 @@ inline void running_sum(const Call&, Stream, const uint8_t* values, int* sums, i
   std::inclusive_scan(values, values + count, sums, std::plus<int>(), 0);
 }
 
-inline void zero_bytes(Stream, void* start, size_t bytes) { memset(start, 0, bytes); }
+inline void set_bytes(Stream, void* start, int byte, size_t bytes) { memset(start, byte, bytes); }
 
 template <typename... Arguments>
 void launch_kernel(void (*kernel)(Arguments...), int64_t blocks, int threads, Stream,
