@@ -3,7 +3,6 @@
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -131,10 +130,7 @@ def _examples(
     if offsets is None:
         return lambda seed: (negatives.draw(np.random.default_rng(seed)), None)
 
-    @cache  # The other model must replay the stream to score them, so they are drawn once.
-    def fixed() -> tuple[np.ndarray, np.ndarray]:
-        drawn = negatives.draw(np.random.default_rng(settings.seed))
-        logits = offsets(Queries(train.src, np.column_stack((train.dst, drawn)), train.time))
-        return drawn, np.asarray(logits, np.float32)
-
-    return lambda seed: fixed()
+    # The other model must replay the stream to score them, so they are drawn once.
+    drawn = negatives.draw(np.random.default_rng(settings.seed))
+    logits = offsets(Queries(train.src, np.column_stack((train.dst, drawn)), train.time))
+    return lambda seed: (drawn, np.asarray(logits, np.float32))
