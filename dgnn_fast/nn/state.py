@@ -80,10 +80,17 @@ class NodeState(Exact):
         ops.check_indices(next(self.rows()).device)
         super()._save_to_state_dict(*arguments)
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+    def _load_from_state_dict(
+        self, state: dict[str, Tensor], prefix: str, options: Any, *rest: Any
+    ) -> None:
         name = next(iter(self._blanks))
         saved = state.get(prefix + name)
         fits = saved is not None and saved.shape[1:] == getattr(self, name).shape[1:]
         if saved is not None and fits and len(saved) != self.num_nodes:
-            self._resize(len(saved))
-        super()._load_from_state_dict(state, prefix, *rest)
+            if options.get("assign_to_params_buffers"):  # The saved tensors will replace these.
+                self.num_nodes = len(saved)
+                for name, rows in zip(self._blanks, list(self.rows()), strict=True):
+                    setattr(self, name, rows.new_empty(len(saved), *rows.shape[1:]))
+            else:
+                self._resize(len(saved))
+        super()._load_from_state_dict(state, prefix, options, *rest)

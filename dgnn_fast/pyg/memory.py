@@ -12,7 +12,6 @@ from dgnn_fast.ops._library import sum_dtype
 from .layers import IdentityMessage, LastAggregator, MeanAggregator, TimeEncoder
 from .pending import NEVER, AllMessages, NewestMessages, counted_once
 
-# Few distinct row counts, since oneDNN compiles a kernel for each.
 NODES_PER_FLUSH = 1 << 14
 
 

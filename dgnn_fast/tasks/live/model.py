@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 from dataclasses import asdict, replace
@@ -54,6 +55,9 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
             return Model.from_run, (self._as_run(),)
+
+    def __copy__(self) -> Model:
+        return copy.deepcopy(self)  # Two models cannot share temporal state.
 
     def score(self, src: Any, dst: Any, t: Any) -> np.ndarray:
         """The probability [n] that each pair meets at `t`, as against a random destination."""

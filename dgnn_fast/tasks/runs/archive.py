@@ -32,7 +32,7 @@ def write_archive(path: Path, state: Any) -> None:
 def read_archive(path: Path) -> Any:
     """The state as it was written, with every tensor on the CPU."""
     try:
-        with safe_open(path, "numpy") as file:
+        with safe_open(path, "numpy", backend="pread") as file:  # A map would double the memory.
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             recorded = (file.metadata() or {}).get("crc32")
     except (SafetensorError, TypeError) as error:

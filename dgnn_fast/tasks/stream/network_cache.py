@@ -12,10 +12,9 @@ _ROWS = 2048
 
 
 class NodeCache:
-    """A row for each node asked about, which `compute(nodes)` makes."""
+    """A row for each node asked about."""
 
-    def __init__(self, compute: Callable[[np.ndarray], Tensor], like: Tensor) -> None:
-        self._compute = compute
+    def __init__(self, like: Tensor) -> None:
         with torch.inference_mode(False):
             self.table = like.new_empty(_ROWS, *like.shape)
         self._row_of: dict[int, int] = {}
@@ -28,14 +27,14 @@ class NodeCache:
             self._likely = self._asked if len(self._asked) <= _ROWS // 4 else set()
             self._row_of, self._asked = {}, set()
 
-    def rows(self, nodes: list[int]) -> list[int]:
-        """The rows of `table` for these nodes."""
+    def rows(self, nodes: list[int], compute: Callable[[np.ndarray], Tensor]) -> list[int]:
+        """The rows of `table` for these nodes; `compute` makes those that it lacks."""
         if len(self._row_of) + MAX_IDS > _ROWS:
             self.clear()
         row_of = self._row_of
         if missing := {node for node in nodes if node not in row_of}:
             new, first = sorted(missing | self._likely), len(row_of)
-            self.table[first : first + len(new)] = self._compute(np.array(new))
+            self.table[first : first + len(new)] = compute(np.array(new))
             row_of.update(zip(new, range(first, first + len(new)), strict=True))
             self._likely = set()
         self._asked.update(nodes)

@@ -50,10 +50,12 @@ class NetworkScorer:
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any], device: torch.device | str) -> NetworkScorer:
+        """Takes over the tensors of `state`, since a copy would double a large model's memory."""
         with torch.random.fork_rng(devices=[]):
-            network = build_network(state["config"], 0).to(device)
-        scorer = cls(network, state["config"], state["batch_size"])
-        scorer.load_state_dict(state)
+            network = build_network(state["config"], 0)
+        network.load_state_dict(state["network"], assign=True)
+        scorer = cls(network.to(device), state["config"], state["batch_size"])
+        scorer._pending.load_state_dict(state["pending"])
         return scorer
 
     @torch.no_grad()
@@ -64,7 +66,7 @@ class NetworkScorer:
         self._pending = Pending(network.edge_dim)
         self._undo: tuple[Tensor, list[Tensor]] | None = None
         self._encoder = partial(encode_in_pieces, network)
-        self._sides = NodeCache(self._compute_sides, network.scorer.sides.bias)
+        self._sides = NodeCache(network.scorer.sides.bias)
         # A correction that validation turned down is all zeros, and need not be computed.
         self._silent = not (network.scorer.weight.any() or network.scorer.bias.any())
 
@@ -131,7 +133,7 @@ class NetworkScorer:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.network.load_state_dict({k: torch.as_tensor(v) for k, v in state["network"].items()})
+        self.network.load_state_dict(state["network"])
         self.take_over()
         self._pending.load_state_dict(state["pending"])
 
@@ -147,7 +149,8 @@ class NetworkScorer:
                 self._preview()
             else:
                 self._roll_back()
-            rows = np.array(self._sides.rows(nodes.ravel().tolist())).reshape(nodes.shape)
+            found = self._sides.rows(nodes.ravel().tolist(), self._compute_sides)
+            rows = np.array(found).reshape(nodes.shape)
             pairs = self._tensor(rows[:, 0]), self._tensor(rows[:, 1:])
             return self._to_host(self.network.scorer.logits(self._sides.table, *pairs))
 

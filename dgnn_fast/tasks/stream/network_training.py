@@ -71,7 +71,8 @@ def prepare_network(
         "positions": settings.positions,
         "time_scales": [span * 1e-6, span * 10],  # so that the unit of time cannot matter
     }
-    network = build_network(config, num_nodes + 1)  # the last node takes a step's padding
+    # The last node takes a step's padding. The other spare ones put off a copy in live use.
+    network = build_network(config, num_nodes + 1 + num_nodes // 64)
     if network.node_features is not None and node_features is not None:
         network.node_features.initial[: len(node_features)] = torch.tensor(node_features)
     network.to(choose_device(settings.device))
