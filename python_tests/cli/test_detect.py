@@ -109,10 +109,10 @@ def test_verdicts_depend_on_the_past_alone_however_it_arrives(tmp_path):
     assert detector.update(frame[:half_a_day]).snapshots[-1]["anomalous"]
     detector.save(tmp_path / "run")
     detector = Detector.load(tmp_path / "run")
-    detector.update(frame[half_a_day - 20 :])
+    detector.update(frame[frame.time >= 24])
     assert [v["index"] for v in detector.snapshots if v["anomalous"]] == alarms
     scores = ([verdict["score"] for verdict in log] for log in (whole, detector.snapshots))
-    np.testing.assert_allclose(*scores, atol=2e-3)
+    np.testing.assert_allclose(*scores, atol=1e-5)
 
 
 def test_a_network_that_never_changed_may_lose_an_edge():

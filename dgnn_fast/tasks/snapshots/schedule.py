@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from dgnn_fast.data import Events
-from dgnn_fast.data.snapshots import MAX_SNAPSHOTS, Edges, Timeline, locate, pair_keys
+from dgnn_fast.data.snapshots import MAX_SNAPSHOTS, Edges, Timeline
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.snapshots.state import Period
 
@@ -49,12 +51,21 @@ def skipped(earlier: float, later: float, step: float) -> list[float]:
 def amended(known: Period, again: Period) -> Period | None:
     """The newest snapshot after it has been given again, or None if nothing is new.
 
-    A file replaces the earlier one. In a log, events that are later or of a new pair are added.
+    A file replaces the earlier one. In a log, each known event accounts for one equal row, and
+    the other rows are added.
     """
     if known.width is None:
         old, new = known.snapshot.state_dict(), again.snapshot.state_dict()
         return None if all(np.array_equal(old[name], new[name]) for name in old) else again
     edges = again.edges
-    new_pair = locate(known.snapshot.keys, pair_keys(edges.src, edges.dst)) < 0
-    added = edges[new_pair | (edges.time > known.edges.time.max(initial=-np.inf))]
+    unmatched = Counter(_rows(known.edges))
+    fresh = np.empty(len(edges), bool)
+    for place, row in enumerate(_rows(edges)):
+        unmatched[row] -= 1
+        fresh[place] = unmatched[row] < 0
+    added = edges[fresh]
     return replace(known, edges=added.after(known.edges)) if len(added) else None
+
+
+def _rows(edges: Edges) -> Iterator[tuple[int, int, float]]:
+    return zip(edges.src.tolist(), edges.dst.tolist(), edges.time.tolist(), strict=True)
