@@ -5,7 +5,7 @@ import pytest
 import dgnn_fast
 from benchmarks.workloads import STREAMS, Ours, protocol_of
 from dgnn_fast.data import generate
-from dgnn_fast.tasks.stream.scorer import Stream
+from dgnn_fast.data.stream import Stream
 
 OURS, PEER, BFLOAT16 = "dgnn_fast", "PyG TGN", "dgnn_fast, bfloat16"
 

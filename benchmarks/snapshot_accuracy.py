@@ -14,10 +14,10 @@ import numpy as np
 from benchmarks.accuracy import print_header, print_row
 from dgnn_fast.data import Events, read_events
 from dgnn_fast.data.snapshots import Edges, Snapshot, pair_ends
+from dgnn_fast.tasks.detection.detector import Detector
+from dgnn_fast.tasks.detection.schedule import all_periods
 from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.snapshots.detector import Detector
 from dgnn_fast.tasks.snapshots.pipeline import train_snapshots
-from dgnn_fast.tasks.snapshots.schedule import all_periods
 
 MODELS: dict[str, dict[str, str]] = {
     "default": {"model": "dedgcn"},

@@ -14,15 +14,15 @@ if TYPE_CHECKING:
     from dgnn_fast.errors import InputError as InputError
     from dgnn_fast.evaluation import Evaluator as Evaluator
     from dgnn_fast.evaluation import evaluate as evaluate
+    from dgnn_fast.tasks.detection.detector import Detector as Detector
     from dgnn_fast.tasks.fit import fit as fit
     from dgnn_fast.tasks.live.model import Model as Model
     from dgnn_fast.tasks.load import load as load
     from dgnn_fast.tasks.settings import Settings as Settings
-    from dgnn_fast.tasks.snapshots.detector import Detector as Detector
 
 # Each is imported at its first use, so that importing the package does not import torch.
 _HOMES = {
-    "Detector": "tasks.snapshots.detector",
+    "Detector": "tasks.detection.detector",
     "Evaluator": "evaluation",
     "Events": "data",
     "InputError": "errors",

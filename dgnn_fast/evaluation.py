@@ -8,13 +8,13 @@ import numpy as np
 
 from dgnn_fast.data import Clock, Events, FeatureTable, NodeIds, read_events
 from dgnn_fast.data.splits import Split
+from dgnn_fast.data.stream import Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.stream.evaluation_adapter import ModelAdapter, UserTerms
-from dgnn_fast.tasks.stream.protocol_ranking import ListedRivals
-from dgnn_fast.tasks.stream.protocol_replay import Replay
-from dgnn_fast.tasks.stream.protocols import Protocol
-from dgnn_fast.tasks.stream.scorer import Stream
+from dgnn_fast.tasks.stream.protocols.adapter import ModelAdapter, UserTerms
+from dgnn_fast.tasks.stream.protocols.protocol import Protocol
+from dgnn_fast.tasks.stream.protocols.ranking import ListedRivals
+from dgnn_fast.tasks.stream.replay import Replay
 
 
 class Evaluator:

@@ -21,7 +21,7 @@ from dgnn_fast.cli.output import ConsoleHooks, print_json, print_table, say
 from dgnn_fast.errors import InputError
 
 if TYPE_CHECKING:
-    from dgnn_fast.tasks.snapshots.detector import Detection, Detector
+    from dgnn_fast.tasks.detection.detector import Detection, Detector
 
 ALARM_STATUS = 3
 NODES_SHOWN = 5
@@ -90,8 +90,8 @@ def _learn(
     if "train_snapshots" not in learning:
         raise InputError("give --train-snapshots N to learn a detector, or --run to use one")
     from dgnn_fast.data import read_events
+    from dgnn_fast.tasks.detection.detector import Detector
     from dgnn_fast.tasks.runs.store import RunFolder
-    from dgnn_fast.tasks.snapshots.detector import Detector
 
     if out:
         RunFolder(out).check_writable(overwrite=overwrite)
@@ -107,8 +107,8 @@ def _learn(
 def _carry_on(
     data: str, reading: dict[str, Any], run: Path, device: str
 ) -> tuple[Detector, Detection]:
+    from dgnn_fast.tasks.detection.detector import Detector
     from dgnn_fast.tasks.runs.store import RunFolder
-    from dgnn_fast.tasks.snapshots.detector import Detector
 
     folder = RunFolder(run)
     with folder.locked() if folder.holds_run else nullcontext():

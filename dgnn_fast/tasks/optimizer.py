@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from dgnn_fast.ops.adam import adam_step
-
-from . import distributed
+from dgnn_fast.tasks import distributed
 
 
 class FlatAdam:

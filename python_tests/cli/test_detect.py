@@ -7,7 +7,7 @@ import pytest
 
 from dgnn_fast import Detector
 from dgnn_fast.cli import main
-from dgnn_fast.tasks.snapshots.alarm import LEAST_DROP, SETTLING, Threshold
+from dgnn_fast.tasks.detection.alarm import LEAST_DROP, SETTLING, Threshold
 from python_tests.tasks.snapshots.graphs import backbone
 
 SMALL = {"window": 3, "width": 16, "epochs": 2}

@@ -4,10 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.nn import PairHistory
-from dgnn_fast.tasks.stream.history_profiles import MAX_DIM, EdgeProfiles, fit_projection
-from dgnn_fast.tasks.stream.history_scorer import HistoryReader
-from dgnn_fast.tasks.stream.scorer import Queries, Stream
+from dgnn_fast.tasks.stream.history.profiles import MAX_DIM, EdgeProfiles, fit_projection
+from dgnn_fast.tasks.stream.history.scorer import HistoryReader
 
 NODES, DIM = 4, 2
 

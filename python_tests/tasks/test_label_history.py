@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dgnn_fast.tasks.stream.label_history import LabelHistory
-from dgnn_fast.tasks.stream.scorer import Stream
+from dgnn_fast.data.stream import Stream
+from dgnn_fast.tasks.labels.history import LabelHistory
 
 
 def make(seed):

@@ -6,12 +6,12 @@ import pandas as pd
 import pytest
 
 from dgnn_fast.data import read_events
+from dgnn_fast.data.stream import Stream
 from dgnn_fast.errors import InputError
-from dgnn_fast.tasks.classifier import Classifier, fit_classifier
+from dgnn_fast.tasks.labels.classifier import Classifier, fit_classifier
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.stream import label_inputs, labels
 from dgnn_fast.tasks.stream.pipeline import train_stream
-from dgnn_fast.tasks.stream.scorer import Stream
 
 COUNT, NODES = 1500, 90
 

@@ -14,14 +14,15 @@ from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
 from dgnn_fast import ops
+from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.stream import network_cache, network_encoders, network_epochs
-from dgnn_fast.tasks.stream.network_batches import SeenDestinations, batch_ends
-from dgnn_fast.tasks.stream.network_scorer import NetworkScorer
-from dgnn_fast.tasks.stream.network_step import GraphedSteps, PaddedSteps, Steps
-from dgnn_fast.tasks.stream.network_training import prepare_network, train_network
-from dgnn_fast.tasks.stream.scorer import Queries, Stream
+from dgnn_fast.tasks.stream.network import cache, encoders
+from dgnn_fast.tasks.stream.network import epochs as network_epochs
+from dgnn_fast.tasks.stream.network.batches import SeenDestinations, batch_ends
+from dgnn_fast.tasks.stream.network.scorer import NetworkScorer
+from dgnn_fast.tasks.stream.network.step import GraphedSteps, PaddedSteps, Steps
+from dgnn_fast.tasks.stream.network.training import prepare_network, train_network
 
 NODES, BATCH = 12, 4
 SMALL = Settings(preset="paper", width=8, mails=3, neighbors=3, batch_size=BATCH, dropout=0.0)
@@ -121,7 +122,7 @@ def test_events_at_or_after_a_time_change_no_score_at_that_time(device, seed, ro
 
 def test_one_event_at_a_time_through_a_small_cache_gives_the_same_scores(device, monkeypatch):
     stream = make_stream()
-    monkeypatch.setattr(network_cache, "_ROWS", network_cache.MAX_IDS + 6)
+    monkeypatch.setattr(cache, "_ROWS", cache.MAX_IDS + 6)
     scorer, got = prepare(stream, device)[0], []
     for event in (stream[row : row + 1] for row in range(len(stream))):
         scorer.advance(None, replace(probes(event), time=event.time + 1))
@@ -133,7 +134,7 @@ def test_one_event_at_a_time_through_a_small_cache_gives_the_same_scores(device,
 def test_encoding_in_pieces_changes_nothing(monkeypatch):
     stream = make_stream(90, long_tie=True)
     wanted = by_hand(prepare(stream)[0].network, stream)
-    monkeypatch.setattr(network_encoders, "PIECE", 5)
+    monkeypatch.setattr(encoders, "PIECE", 5)
     assert_allclose(prepare(stream)[0].advance(stream, probes(stream)), wanted, atol=1e-5)
 
 

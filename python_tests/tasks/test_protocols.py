@@ -7,11 +7,12 @@ from scipy.stats import rankdata
 from sklearn.metrics import average_precision_score
 
 from dgnn_fast.data.splits import Split
+from dgnn_fast.data.stream import Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.stream import protocol_ranking, protocol_replay
-from dgnn_fast.tasks.stream.protocols import PROTOCOLS, Protocol
-from dgnn_fast.tasks.stream.scorer import Stream
+from dgnn_fast.tasks.stream import replay as protocol_replay
+from dgnn_fast.tasks.stream.protocols import ranking as protocol_ranking
+from dgnn_fast.tasks.stream.protocols.protocol import PROTOCOLS, Protocol
 
 
 class PairCounter:

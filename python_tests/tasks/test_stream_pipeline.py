@@ -7,15 +7,17 @@ import torch
 
 from benchmarks.accuracy import random_triplicates
 from dgnn_fast.data import generate, read_events
+from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.nn import PairHistory
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.stream import history_examples, history_scorer, pipeline_memory
+from dgnn_fast.tasks.stream import memory
 from dgnn_fast.tasks.stream.edgebank import EdgeBank
+from dgnn_fast.tasks.stream.history import examples as history_examples
+from dgnn_fast.tasks.stream.history import scorer as history_scorer
 from dgnn_fast.tasks.stream.pipeline import train_stream
 from dgnn_fast.tasks.stream.predictor import StreamPredictor
-from dgnn_fast.tasks.stream.scorer import Queries, Stream
 
 SMALL = {"width": 16, "epochs": 2}
 MODELS = {
@@ -177,7 +179,7 @@ def test_edgebank_lands_on_its_published_figure(data_dir, file, published):
 
 
 def test_a_job_that_cannot_fit_is_refused(events, monkeypatch):
-    monkeypatch.setattr(pipeline_memory, "available_memory", lambda: 10**9)
+    monkeypatch.setattr(memory, "available_memory", lambda: 10**9)
     with pytest.raises(InputError, match=r"needs about 1\.\d GB .* --width"):
         train(events, width=4096, mails=1024)
 

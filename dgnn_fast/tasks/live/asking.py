@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dgnn_fast.data import Events
+from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.live.engine import as_stream
 from dgnn_fast.tasks.live.state import LiveState
 from dgnn_fast.tasks.live.terms import broadcast, encode_features
-from dgnn_fast.tasks.stream.scorer import Queries, Stream
 
 CANDIDATES_PER_CALL = 1 << 15
 

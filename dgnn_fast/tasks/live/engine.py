@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from dgnn_fast.data import Events, FeatureEncoder
+from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.stream.scorer import Queries, Stream
 
 
 class Engine(Protocol):

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from dgnn_fast.data.stream import Stream
 from dgnn_fast.tasks.live.candidates import Candidates
 from dgnn_fast.tasks.live.ledger import Ledger, event_hashes
-from dgnn_fast.tasks.stream.scorer import Stream
 
 WAITING_EVENTS = 1024
 EVENTS_PER_PIECE = 1 << 21

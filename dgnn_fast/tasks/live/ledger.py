@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dgnn_fast.tasks.stream.scorer import Stream
+from dgnn_fast.data.stream import Stream
 
 REMEMBERED_EVENTS = 1 << 20
 EVENTS_PER_BLOCK = 1 << 12

@@ -14,6 +14,7 @@ import numpy as np
 from dgnn_fast.data import Events
 from dgnn_fast.data.ids import Side
 from dgnn_fast.errors import InputError
+from dgnn_fast.tasks.clusters import cluster
 from dgnn_fast.tasks.device import choose_device
 from dgnn_fast.tasks.live import asking, later, observing
 from dgnn_fast.tasks.live.origin import Origin
@@ -21,7 +22,6 @@ from dgnn_fast.tasks.live.state import LiveState
 from dgnn_fast.tasks.live.terms import Terms
 from dgnn_fast.tasks.runs.store import Run, RunFolder
 from dgnn_fast.tasks.settings import LABEL_TASKS, Settings
-from dgnn_fast.tasks.snapshots.clusters import cluster
 
 
 class Model:

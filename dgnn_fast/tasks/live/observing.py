@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from dgnn_fast.data.ids import Side, as_list
+from dgnn_fast.data.stream import Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.live.present import check_late_policy
 from dgnn_fast.tasks.live.state import LiveState
 from dgnn_fast.tasks.live.terms import broadcast, encode_features
-from dgnn_fast.tasks.stream.scorer import Stream
 
 _LATE_ADVICE = (
     '; late="skip" or late="clamp" takes the rest, and rewind() mends a wrong newest time'

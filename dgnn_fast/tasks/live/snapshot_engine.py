@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from dgnn_fast.data import Events, FeatureEncoder
+from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.snapshots.pipeline import train_snapshots
 from dgnn_fast.tasks.snapshots.run import SnapshotRun
-from dgnn_fast.tasks.stream.scorer import Queries, Stream
 
 
 @dataclass

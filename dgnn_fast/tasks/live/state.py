@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from dgnn_fast.data import Events
+from dgnn_fast.data.stream import Stream
 from dgnn_fast.tasks.live.engine import Engine, as_stream
 from dgnn_fast.tasks.live.journal import Journal
 from dgnn_fast.tasks.live.present import Present
 from dgnn_fast.tasks.live.terms import SPARE_NODES, Terms
-from dgnn_fast.tasks.stream.scorer import Stream
 
 
 @dataclass

@@ -11,6 +11,7 @@ import torch
 
 from dgnn_fast.data import Events, FeatureEncoder
 from dgnn_fast.data.splits import Split
+from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.live.engine import as_stream
@@ -18,9 +19,8 @@ from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.stream.labels import LabelModel
 from dgnn_fast.tasks.stream.pipeline import evaluate_links, train_stream
 from dgnn_fast.tasks.stream.predictor import StreamPredictor
-from dgnn_fast.tasks.stream.protocol_replay import EVENTS_PER_CALL, Replay
-from dgnn_fast.tasks.stream.protocols import Protocol
-from dgnn_fast.tasks.stream.scorer import Queries, Stream
+from dgnn_fast.tasks.stream.protocols.protocol import Protocol
+from dgnn_fast.tasks.stream.replay import EVENTS_PER_CALL, Replay
 
 
 @dataclass

@@ -1,1 +1,1 @@
-"""DEDGCN's tasks: embeddings, links, labels, clusters and anomalies on snapshots."""
+"""DEDGCN's training, and its embeddings, links and labels on snapshots."""

@@ -9,14 +9,14 @@ import numpy as np
 
 from dgnn_fast.data import Events, FeatureEncoder
 from dgnn_fast.data.snapshots import pair_keys
-from dgnn_fast.tasks.classifier import Classifier, fit_classifier
-from dgnn_fast.tasks.label_targets import earlier_labels, label_kind, labels_of
+from dgnn_fast.data.stream import Stream
+from dgnn_fast.tasks.labels.classifier import Classifier, fit_classifier
+from dgnn_fast.tasks.labels.history import LabelHistory
+from dgnn_fast.tasks.labels.targets import earlier_labels, label_kind, labels_of
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.snapshots.history import History
 from dgnn_fast.tasks.snapshots.inputs import NodeInputs
 from dgnn_fast.tasks.snapshots.state import Period
-from dgnn_fast.tasks.stream.label_history import LabelHistory
-from dgnn_fast.tasks.stream.scorer import Stream
 
 ROWS_PER_BLOCK = 1 << 15
 

@@ -12,12 +12,12 @@ from dgnn_fast.data import Events
 from dgnn_fast.data.snapshots import Edges, Timeline
 from dgnn_fast.data.splits import Split, split_by_node, split_by_time
 from dgnn_fast.errors import InputError
-from dgnn_fast.tasks.classifier import check_classes
+from dgnn_fast.tasks.clusters import mean_cosine
 from dgnn_fast.tasks.device import choose_device
 from dgnn_fast.tasks.hooks import Hooks
-from dgnn_fast.tasks.label_targets import label_kind, labels_of, thin_common_classes
+from dgnn_fast.tasks.labels.classifier import check_classes
+from dgnn_fast.tasks.labels.targets import label_kind, labels_of, thin_common_classes
 from dgnn_fast.tasks.settings import LABEL_TASKS, Settings
-from dgnn_fast.tasks.snapshots.clusters import mean_cosine
 from dgnn_fast.tasks.snapshots.encoder import WINDOW, Encoder
 from dgnn_fast.tasks.snapshots.inputs import NodeInputs
 from dgnn_fast.tasks.snapshots.labels import Labelled, SnapshotLabels

@@ -13,11 +13,11 @@ from dgnn_fast.data import Events
 from dgnn_fast.data.snapshots import Edges, pair_ends, pair_keys
 from dgnn_fast.data.splits import split_by_node
 from dgnn_fast.errors import InputError
-from dgnn_fast.tasks.classifier import MAX_CLASSES
+from dgnn_fast.tasks.clusters import cluster_agreement
 from dgnn_fast.tasks.hooks import Hooks
-from dgnn_fast.tasks.label_targets import labels_of
+from dgnn_fast.tasks.labels.classifier import MAX_CLASSES
+from dgnn_fast.tasks.labels.targets import labels_of
 from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.snapshots.clusters import cluster_agreement
 from dgnn_fast.tasks.snapshots.encoder import Encoder
 from dgnn_fast.tasks.snapshots.labels import SnapshotLabels
 from dgnn_fast.tasks.snapshots.link_head import LinkHead

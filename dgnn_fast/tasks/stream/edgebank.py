@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.nn import PairHistory
-from dgnn_fast.tasks.stream.history_scorer import HistoryReader
-from dgnn_fast.tasks.stream.protocols import Protocol
-from dgnn_fast.tasks.stream.scorer import Queries, Stream
+from dgnn_fast.tasks.stream.history.scorer import HistoryReader
+from dgnn_fast.tasks.stream.protocols.protocol import Protocol
 
 WINDOWS = (1.0, 0.15)  # Its two published memories, as shares of the events so far.
 CERTAIN = 10.0  # EdgeBank says yes or no; a finite logit stands for each.

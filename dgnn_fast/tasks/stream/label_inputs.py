@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch.nn.functional import embedding_bag, normalize
 
+from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.nn import PairHistory
-from dgnn_fast.tasks.stream.label_history import LabelHistory
+from dgnn_fast.tasks.labels.history import LabelHistory
 from dgnn_fast.tasks.stream.predictor import StreamPredictor
-from dgnn_fast.tasks.stream.scorer import Queries, Stream
 
 # A fixed label must not drift as the clock runs, so it is read from counters that do not age.
 AGELESS = [

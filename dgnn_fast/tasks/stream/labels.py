@@ -10,16 +10,21 @@ import numpy as np
 
 from dgnn_fast.data import Events
 from dgnn_fast.data.splits import split_by_node, split_by_time
+from dgnn_fast.data.stream import Stream
 from dgnn_fast.errors import InputError
-from dgnn_fast.tasks.classifier import Classifier, check_classes, fit_classifier
 from dgnn_fast.tasks.hooks import Hooks
-from dgnn_fast.tasks.label_targets import earlier_labels, label_kind, labels_of, thin_common_classes
+from dgnn_fast.tasks.labels.classifier import Classifier, check_classes, fit_classifier
+from dgnn_fast.tasks.labels.targets import (
+    earlier_labels,
+    label_kind,
+    labels_of,
+    thin_common_classes,
+)
 from dgnn_fast.tasks.settings import LABEL_TASKS, Settings
 from dgnn_fast.tasks.stream.label_inputs import LabelInputs
 from dgnn_fast.tasks.stream.predictor import StreamPredictor
-from dgnn_fast.tasks.stream.protocol_replay import Replay
-from dgnn_fast.tasks.stream.protocols import Protocol
-from dgnn_fast.tasks.stream.scorer import Stream
+from dgnn_fast.tasks.stream.protocols.protocol import Protocol
+from dgnn_fast.tasks.stream.replay import Replay
 
 TRAINING_BYTES = 256 << 20
 

@@ -11,20 +11,20 @@ import numpy as np
 
 from dgnn_fast.data import Events, FeatureEncoder
 from dgnn_fast.data.splits import split_by_time
+from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.tasks.hooks import Hooks, PrefixedHooks
 from dgnn_fast.tasks.settings import LABEL_TASKS, Settings
 from dgnn_fast.tasks.stream.edgebank import EdgeBank
-from dgnn_fast.tasks.stream.history_scorer import HistoryScorer
-from dgnn_fast.tasks.stream.history_training import FEATURE_STAGE, new_pair_history, train_history
+from dgnn_fast.tasks.stream.history.scorer import HistoryScorer
+from dgnn_fast.tasks.stream.history.training import FEATURE_STAGE, new_pair_history, train_history
 from dgnn_fast.tasks.stream.labels import LabelModel, check_labels, fit_labels
-from dgnn_fast.tasks.stream.network_scorer import NetworkScorer
-from dgnn_fast.tasks.stream.network_stage import STAGE as NETWORK
-from dgnn_fast.tasks.stream.network_training import train_network
-from dgnn_fast.tasks.stream.pipeline_memory import check_memory
+from dgnn_fast.tasks.stream.memory import check_memory
+from dgnn_fast.tasks.stream.network.scorer import NetworkScorer
+from dgnn_fast.tasks.stream.network.stage import STAGE as NETWORK
+from dgnn_fast.tasks.stream.network.training import train_network
 from dgnn_fast.tasks.stream.predictor import StreamPredictor
-from dgnn_fast.tasks.stream.protocol_replay import Replay
-from dgnn_fast.tasks.stream.protocols import BATCH, Protocol
-from dgnn_fast.tasks.stream.scorer import Queries, Stream
+from dgnn_fast.tasks.stream.protocols.protocol import BATCH, Protocol
+from dgnn_fast.tasks.stream.replay import Replay
 
 Logs = dict[str, dict[str, Any]]
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.nn import PairHistory
 from dgnn_fast.tasks.stream.edgebank import EdgeBank
-from dgnn_fast.tasks.stream.history_scorer import HistoryReader, HistoryScorer
-from dgnn_fast.tasks.stream.network_scorer import NetworkScorer
-from dgnn_fast.tasks.stream.scorer import Queries, Stream
+from dgnn_fast.tasks.stream.history.scorer import HistoryReader, HistoryScorer
+from dgnn_fast.tasks.stream.network.scorer import NetworkScorer
 
 
 class StreamPredictor:

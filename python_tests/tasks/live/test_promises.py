@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dgnn_fast
+from dgnn_fast.data.stream import Queries
 from dgnn_fast.tasks.live.engine import as_stream
-from dgnn_fast.tasks.stream.scorer import Queries
 from python_tests.tasks.live.small_runs import (
     FUTURE,
     KINDS,

@@ -10,11 +10,11 @@ import torch
 
 from dgnn_fast.data import read_events
 from dgnn_fast.errors import InputError
+from dgnn_fast.tasks.clusters import cluster
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.runs.archive import read_archive, write_archive
 from dgnn_fast.tasks.settings import SNAPSHOT_MODELS
 from dgnn_fast.tasks.snapshots import link_ranking, link_training, windows
-from dgnn_fast.tasks.snapshots.clusters import cluster
 from dgnn_fast.tasks.snapshots.encoder import Encoder
 from dgnn_fast.tasks.snapshots.run import SnapshotRun
 from python_tests.tasks.snapshots.graphs import GROUPS, NODES, backbone, communities, train

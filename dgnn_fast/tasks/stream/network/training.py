@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.tasks.device import choose_device
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.optimizer import FlatAdam
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.stopping import EarlyStopping
-
-from .network_batches import SeenDestinations
-from .network_epochs import Epochs
-from .network_scorer import NetworkScorer, build_network
-from .network_stage import Examples, Stage, agreed
-from .scorer import Queries, Stream
+from dgnn_fast.tasks.stream.network.batches import SeenDestinations
+from dgnn_fast.tasks.stream.network.epochs import Epochs
+from dgnn_fast.tasks.stream.network.scorer import NetworkScorer, build_network
+from dgnn_fast.tasks.stream.network.stage import Examples, Stage, agreed
 
 # A correction must raise validation AP by this much, as a smaller gain is noise.
 LEAST_GAIN = 0.001

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .scorer import Stream
+from dgnn_fast.data.stream import Stream
 
 _COLUMNS = ("src", "dst", "time", "features")
 # Of each edit's arguments, how many of the first are node numbers.

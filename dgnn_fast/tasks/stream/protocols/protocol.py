@@ -12,12 +12,13 @@ import numpy as np
 
 from dgnn_fast.data.negatives import NO_NEGATIVE, Meetings, PastPairs
 from dgnn_fast.data.splits import Split, hold_out_nodes, split_by_time, touched
+from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks import metrics
 from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.stream.protocol_ranking import Rivals, choose_rivals
-from dgnn_fast.tasks.stream.protocol_replay import EVENTS_PER_CALL, Replay
-from dgnn_fast.tasks.stream.scorer import Queries, Scorer, Stream
+from dgnn_fast.tasks.stream.protocols.ranking import Rivals, choose_rivals
+from dgnn_fast.tasks.stream.replay import EVENTS_PER_CALL, Replay
+from dgnn_fast.tasks.stream.scorer import Scorer
 
 PROTOCOLS = ("default", "dyglib", "tgb")
 BATCH = 200

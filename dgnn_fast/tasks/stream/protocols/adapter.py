@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from dgnn_fast.data import Events
+from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.errors import InputError
-from dgnn_fast.tasks.stream.scorer import Queries, Stream
 
 EVENTS_PER_OBSERVE = 200
 

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dgnn_fast.data.stream import Stream
 from dgnn_fast.nn.state import NodeState
 from dgnn_fast.ops import edge_profiles as ops
-from dgnn_fast.tasks.stream.scorer import Stream
 
 MAX_DIM = 32  # Wider features are cut down to their principal components.
 PROJECTION_VALUES = 1 << 22

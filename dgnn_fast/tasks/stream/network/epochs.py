@@ -9,15 +9,14 @@ import torch
 from torch.nn.functional import softplus
 
 from dgnn_fast import ops
+from dgnn_fast.data.stream import Stream
 from dgnn_fast.models.dgnn_mn import DGNNMN
 from dgnn_fast.tasks import distributed
 from dgnn_fast.tasks.device import to_device
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.optimizer import FlatAdam
-
-from .network_batches import batch_ends
-from .network_step import Batch, GraphedSteps, Move, Steps
-from .scorer import Stream
+from dgnn_fast.tasks.stream.network.batches import batch_ends
+from dgnn_fast.tasks.stream.network.step import Batch, GraphedSteps, Move, Steps
 
 # A batch longer than this many batch sizes is learnt in pieces.
 LARGE_TIE = 8

@@ -11,6 +11,8 @@ import numpy as np
 from dgnn_fast.data import Events, read_events
 from dgnn_fast.data.snapshots import Snapshot, Timeline
 from dgnn_fast.errors import InputError
+from dgnn_fast.tasks.detection.monitor import Monitor
+from dgnn_fast.tasks.detection.schedule import all_periods, amended, check_gap, skipped
 from dgnn_fast.tasks.device import choose_device
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.live.terms import Terms
@@ -19,8 +21,6 @@ from dgnn_fast.tasks.runs.store import Run, RunFolder
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.snapshots.encoder import WINDOW, Encoder
 from dgnn_fast.tasks.snapshots.inputs import NodeInputs
-from dgnn_fast.tasks.snapshots.monitor import Monitor
-from dgnn_fast.tasks.snapshots.schedule import all_periods, amended, check_gap, skipped
 from dgnn_fast.tasks.snapshots.state import Period
 from dgnn_fast.tasks.snapshots.training import train_encoder
 

@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
+from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.tasks.metrics import check_scores
-from dgnn_fast.tasks.stream.scorer import Queries, Stream
 
 EVENTS_PER_CALL = 1 << 16
 PAIRS_PER_CALL = 1 << 20

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dgnn_fast.tasks.stream.scorer import Stream
+from dgnn_fast.data.stream import Stream
 
 _LABEL = np.dtype([("src", "i8"), ("dst", "i8"), ("label", "i8"), ("known_at", "f8")])
 _TABLES = ("counts", "latest", "pair_keys", "pair_labels")

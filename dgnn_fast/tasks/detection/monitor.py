@@ -10,7 +10,7 @@ import torch
 
 from dgnn_fast.data.snapshots import Snapshot
 from dgnn_fast.nn.graph_window import Graph
-from dgnn_fast.tasks.snapshots.alarm import MEMORY, Threshold, compare
+from dgnn_fast.tasks.detection.alarm import MEMORY, Threshold, compare
 from dgnn_fast.tasks.snapshots.encoder import Encoder
 
 NODES_NAMED = 10

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from dgnn_fast.data.stream import Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.models.history_head import PROBABILITY, RANKING, HistoryHead
 from dgnn_fast.nn import PairHistory
@@ -22,11 +23,10 @@ from dgnn_fast.tasks import distributed
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.optimizer import FlatAdam
 from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.stream.history_examples import ROWS, Examples, collect_examples
-from dgnn_fast.tasks.stream.history_profiles import EdgeProfiles, fit_projection
-from dgnn_fast.tasks.stream.history_scorer import PAIRS_PER_PIECE, HistoryReader, HistoryScorer
-from dgnn_fast.tasks.stream.protocols import Protocol
-from dgnn_fast.tasks.stream.scorer import Stream
+from dgnn_fast.tasks.stream.history.examples import ROWS, Examples, collect_examples
+from dgnn_fast.tasks.stream.history.profiles import EdgeProfiles, fit_projection
+from dgnn_fast.tasks.stream.history.scorer import PAIRS_PER_PIECE, HistoryReader, HistoryScorer
+from dgnn_fast.tasks.stream.protocols.protocol import Protocol
 
 STAGE, FEATURE_STAGE = "history", "edge features"
 LEAST_GAIN = 0.002  # In validation AP; less is within the noise between two trainings.

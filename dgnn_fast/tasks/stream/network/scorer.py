@@ -12,14 +12,13 @@ import torch
 from torch import Tensor
 
 from dgnn_fast import ops
+from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.models.dgnn_mn import DGNNMN, Encoded
 from dgnn_fast.tasks.device import to_device
-
-from .network_batches import batch_ends
-from .network_cache import MAX_IDS, NodeCache
-from .network_encoders import encode_in_pieces
-from .network_pending import Pending
-from .scorer import Queries, Stream
+from dgnn_fast.tasks.stream.network.batches import batch_ends
+from dgnn_fast.tasks.stream.network.cache import MAX_IDS, NodeCache
+from dgnn_fast.tasks.stream.network.encoders import encode_in_pieces
+from dgnn_fast.tasks.stream.network.pending import Pending
 
 # Turns embeddings and the rows [n, c] that some queries ask for into their answers.
 Answer = Callable[[Tensor, Tensor], Tensor]

@@ -6,8 +6,8 @@ import numpy as np
 
 from dgnn_fast.data import Events
 from dgnn_fast.errors import InputError
+from dgnn_fast.tasks.labels.history import LabelHistory
 from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.stream.label_history import LabelHistory
 
 MAX_PAIR_SLOTS = 1 << 22
 

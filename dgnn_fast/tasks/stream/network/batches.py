@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .scorer import Stream
+from dgnn_fast.data.stream import Stream
 
 
 def batch_ends(time: np.ndarray, batch_size: int, start: int = 0) -> list[int]:

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from dgnn_fast.data.negatives import PastPairs
 from dgnn_fast.data.splits import touched
-from dgnn_fast.tasks.stream.history_scorer import HistoryReader, latest_partners
-from dgnn_fast.tasks.stream.scorer import Queries, Stream
+from dgnn_fast.data.stream import Queries, Stream
+from dgnn_fast.tasks.stream.history.scorer import HistoryReader, latest_partners
 
 MAX_EVENTS = 200_000  # A longer stream is replayed whole, and this many of its events are sampled.
 PARTNERS, RANDOM = 3, 3

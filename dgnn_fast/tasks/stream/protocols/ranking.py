@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from dgnn_fast.data.negatives import Meetings
+from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.tasks.metrics import mean_ranks
-from dgnn_fast.tasks.stream.protocol_replay import PAIRS_PER_CALL
-from dgnn_fast.tasks.stream.scorer import Queries, Stream
+from dgnn_fast.tasks.stream.replay import PAIRS_PER_CALL
 
 MAX_RANKED_PAIRS = 500_000_000
 MIN_SAMPLED_RIVALS = 20

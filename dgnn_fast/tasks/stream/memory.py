@@ -12,9 +12,9 @@ from dgnn_fast.nn.pair_history import DEFAULT_MAX_PAIRS
 from dgnn_fast.ops import edge_profiles
 from dgnn_fast.ops.pair_history import FEATURES, NODE_WORDS, PAIR_WORDS
 from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.stream.history_examples import MAX_EVENTS, ROWS
-from dgnn_fast.tasks.stream.history_profiles import MAX_DIM
-from dgnn_fast.tasks.stream.network_training import network_preset
+from dgnn_fast.tasks.stream.history.examples import MAX_EVENTS, ROWS
+from dgnn_fast.tasks.stream.history.profiles import MAX_DIM
+from dgnn_fast.tasks.stream.network.training import network_preset
 
 WORKING_BYTES_PER_EVENT = 80  # Splits, negatives and batch plans.
 CONTAINER = Path("/sys/fs/cgroup")

@@ -12,8 +12,7 @@ from torch import Tensor
 from dgnn_fast.models.dgnn_mn import DGNNMN
 from dgnn_fast.tasks import distributed
 from dgnn_fast.tasks.optimizer import FlatAdam
-
-from .network_encoders import encode_across_ranks, encode_in_pieces
+from dgnn_fast.tasks.stream.network.encoders import encode_across_ranks, encode_in_pieces
 
 
 class Batch(NamedTuple):

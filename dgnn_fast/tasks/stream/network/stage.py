@@ -13,10 +13,9 @@ from dgnn_fast.errors import InputError
 from dgnn_fast.tasks import distributed
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.stopping import EarlyStopping
-
-from .network_epochs import Epochs
-from .network_scorer import NetworkScorer
-from .protocol_replay import Replay
+from dgnn_fast.tasks.stream.network.epochs import Epochs
+from dgnn_fast.tasks.stream.network.scorer import NetworkScorer
+from dgnn_fast.tasks.stream.replay import Replay
 
 STAGE = "dgnn-mn"
 SHORTFALL, SLOWDOWN = 0.01, 0.7

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.models.history_head import PROBABILITY, RANKING, HistoryHead
 from dgnn_fast.nn import PairHistory
 from dgnn_fast.nn.pair_history import EVENTS_PER_UPDATE
 from dgnn_fast.ops.pair_history import pair_history_advance, pair_history_query
-from dgnn_fast.tasks.stream.history_profiles import EdgeProfiles, Triple
-from dgnn_fast.tasks.stream.scorer import Queries, Stream
+from dgnn_fast.tasks.stream.history.profiles import EdgeProfiles, Triple
 
 # Few enough that a piece's features and hidden layers stay in the cache.
 PAIRS_PER_PIECE = 1 << 12

@@ -1,0 +1,1 @@
+"""Abnormal snapshots, found by how badly DEDGCN predicts them."""

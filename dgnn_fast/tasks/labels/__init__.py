@@ -1,0 +1,1 @@
+"""What streams and snapshots share in learning labels."""

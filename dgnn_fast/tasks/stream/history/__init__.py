@@ -1,0 +1,1 @@
+"""Pair history under a learnt head: its training, and its use as a `Scorer`."""

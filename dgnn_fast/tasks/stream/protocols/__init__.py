@@ -1,0 +1,1 @@
+"""How links in a stream are tested."""
