@@ -8,9 +8,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dgnn_fast.data.cells import is_category, to_features, to_labels, to_numbers
+from dgnn_fast.data.cells import is_category, to_labels, to_numbers
 from dgnn_fast.data.clock import Clock
 from dgnn_fast.data.events import Events
+from dgnn_fast.data.feature_columns import to_features
 from dgnn_fast.data.features import FeatureTable, list_names
 from dgnn_fast.data.ids import NodeIds
 from dgnn_fast.data.layout import Layout

@@ -1,9 +1,8 @@
-"""A column as numbers, categories, labels or features. A bad cell is named with its line."""
+"""A column as numbers, categories or labels. A bad cell is named with its line."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,15 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dgnn_fast.data.features import FeatureTable, category_name
-from dgnn_fast.data.files import park
+from dgnn_fast.data.features import category_name
 from dgnn_fast.data.ids import PLAIN_INTEGER
 from dgnn_fast.data.spelling import WITH_UNIT
 from dgnn_fast.data.table import Column, is_gap
 from dgnn_fast.errors import InputError
 
 MAX_CLASSES = 1000
-_WIDE = 32  # Past this many numeric features, they are held as float32.
 _UNKNOWN_LABELS = ("", "unknown", "nan", "null", "n/a", "#n/a", "\\n", "?")
 _SPACES = "'’ \u00a0\u202f"
 
@@ -29,7 +26,10 @@ def _number_pattern(decimal: str, thousands: str) -> str:
     return rf"^[+-]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?$"
 
 
-_PATTERNS = {".": _number_pattern(".", "," + _SPACES), ",": _number_pattern(",", "." + _SPACES)}
+NUMBER_PATTERNS = {
+    ".": _number_pattern(".", "," + _SPACES),
+    ",": _number_pattern(",", "." + _SPACES),
+}
 
 
 def to_numbers(column: Column, decimal: str | None, advice: str = "") -> np.ndarray:
@@ -68,7 +68,7 @@ def _parse_numbers(
         (r"(?i)^false$", "0"),
     ):
         words = pc.replace_substring_regex(words, pattern, replacement)
-    fits = {mark: marks(_PATTERNS[mark]) for mark in ([decimal] if decimal else ".,")}
+    fits = {mark: marks(NUMBER_PATTERNS[mark]) for mark in ([decimal] if decimal else ".,")}
     decimal = max(fits, key=lambda mark: (fits[mark].sum(), (mark == ",") == semicolons))
     column.refuse(~fits[decimal][codes], f"is not a number{advice}")
     if len(fits) == 2 and all(fit.all() for fit in fits.values()):
@@ -145,42 +145,6 @@ def to_labels(
     return np.array([places.get(value, -1) for value in values], np.int64)[codes], classes
 
 
-def to_features(
-    columns: Sequence[Column], categories: Collection[Column], decimal: str | None, count: int
-) -> FeatureTable:
-    """Columns in `categories` are coded, the others are numbers. A list gives one an entry."""
-    coded = [column for column in columns if column in categories]
-    vectors = {c: _to_matrix(c) for c in columns if c not in coded and c.kind == "vector"}
-    width = len(columns) - len(coded) + sum(matrix.shape[1] - 1 for matrix in vectors.values())
-    narrow = width > _WIDE or all(column.data.type == pa.float32() for column in columns)
-    numbers = np.empty((count, width), np.float32 if narrow else np.float64)
-    codes = np.empty((count, len(coded)), np.int32)
-    names: list[str] = []
-    levels: dict[str, list[str]] = {}
-    for column in columns:
-        start = len(names) - len(levels)
-        if column in coded:
-            place = len(levels)
-            codes[:, place], levels[column.name] = to_categories(column)
-            names.append(column.name)
-            continue
-        advice = (
-            f"; mend it, leave the column out of --features, or give --categories {column.name!r}"
-        )
-        values = (
-            vectors[column] if column in vectors else to_numbers(column, decimal, advice)[:, None]
-        )
-        if numbers.dtype == np.float32 and np.nanmax(np.abs(values), initial=0) > 2**24:
-            numbers = numbers.astype(np.float64)
-        numbers[:, start : start + values.shape[1]] = values
-        entries = [f"{column.name}_{entry}" for entry in range(values.shape[1])]
-        names += entries if column in vectors else [column.name]
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise InputError(f"two feature columns are named {twice!r}; rename one")
-    return FeatureTable(tuple(names), park(numbers), codes, levels)
-
-
 def is_category(column: Column) -> bool:
     """Text, or digits with leading zeros such as postcodes. Amounts such as "12 kg" are not."""
     if column.declared_category or not column.is_text or column.kind in ("vector", "empty"):
@@ -189,33 +153,3 @@ def is_category(column: Column) -> bool:
     if column.kind == "number":
         return any(len(cell) > 1 and cell[0] == "0" and cell.isdigit() for cell in cells)
     return sum(bool(WITH_UNIT.fullmatch(cell)) for cell in cells) <= len(cells) / 2
-
-
-def _to_matrix(column: Column) -> np.ndarray:
-    """Lists, or numbers joined by commas, of one length. A blank is a row of gaps."""
-    matrix, start = np.empty((0, 0)), 0
-    for chunk in column.data.chunks:
-        if column.is_text:
-            text = pc.utf8_trim(chunk.dictionary_decode(), "[] ")
-            chunk = pc.split_pattern(pc.if_else(is_gap(text), None, text), ",")
-        lengths = pc.list_value_length(chunk).fill_null(0).to_numpy()
-        rows = np.flatnonzero(lengths)
-        if len(rows) and not matrix.size:
-            width = int(lengths[rows[0]])
-            matrix = np.full((len(column), width), np.nan, np.float32 if width > _WIDE else float)
-        if len(odd := rows[lengths[rows] != matrix.shape[1]]):
-            column.fail(
-                start + odd[0], f"does not have {matrix.shape[1]} numbers as the first does"
-            )
-        entries = chunk.flatten()
-        try:
-            entries = pc.utf8_trim_whitespace(entries) if column.is_text else entries
-            values = entries.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        except pa.ArrowInvalid:
-            values = np.where(pc.match_substring_regex(entries, _PATTERNS["."]), 0, np.inf)
-        if len(bad := np.flatnonzero(np.isinf(values))):
-            column.fail(start + rows[bad[0] // matrix.shape[1]], "is not a list of finite numbers")
-        if len(rows):
-            matrix[start + rows] = values.reshape(len(rows), -1)
-        start += len(chunk)
-    return matrix

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dgnn_fast.data.ids import as_list, clean_text, from_tensor
+from dgnn_fast.data.spool import maps
 from dgnn_fast.errors import InputError
 
 GAPS = ("", "na", "n/a", "nan", "null", "none", "<na>", "#n/a", "\\n", "-", "?")
@@ -86,13 +87,18 @@ class FeatureTable:
         rows = np.asarray(rows)
         return replace(self, rows=np.flatnonzero(rows) if rows.dtype == bool else rows)
 
+    def stored(self) -> np.ndarray:
+        """The selected rows of `numbers`, not to be written to. A row -1 holds anything."""
+        numbers = self.numbers if self.rows is None else self.numbers[self.rows]
+        maps.note_read(numbers.nbytes)
+        return numbers
+
     def load(self) -> tuple[np.ndarray, np.ndarray]:
         """The selected rows: a float64 copy of the numbers, and the codes with -1 for no row."""
+        numbers = np.array(self.stored(), dtype=np.float64)
         if self.rows is None:
-            return np.array(self.numbers, dtype=np.float64), self.codes
-        numbers = np.asarray(self.numbers[self.rows], dtype=np.float64)
-        codes = self.codes[self.rows]
-        absent = self.rows < 0
+            return numbers, self.codes
+        codes, absent = self.codes[self.rows], self.rows < 0
         numbers[absent], codes[absent] = np.nan, -1
         return numbers, codes
 

@@ -7,14 +7,12 @@ import gzip
 import io
 import lzma
 import math
-import mmap
 import os
 import tarfile
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -23,12 +21,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dgnn_fast.data.spool import Spool, maps
 from dgnn_fast.errors import InputError
 
 LIMIT_VARIABLE = "DGNN_FAST_MAX_UNPACKED_GB"
 MAX_FILES = 100_000
 _DEFAULT_LIMIT_GB = 8
-_IN_MEMORY_BYTES = 128 << 20
 _CODECS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ": lzma.open,
@@ -36,12 +34,6 @@ _CODECS: dict[bytes, Callable[[Any], Any]] = {
     **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
 }
 _DAMAGE = (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError)
-
-
-def cache_folder() -> Path:
-    """Where downloads are kept, and where large archive members are unpacked for a while."""
-    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("DGNN_FAST_CACHE") or base / "dgnn_fast")
 
 
 @dataclass(frozen=True)
@@ -74,8 +66,8 @@ class File:
         """All the bytes, for random access: memory-mapped unless they are few."""
         with self.open() as stream:
             if self.path is not None and not isinstance(stream.raw, _Limited):
-                return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-            return _spool(stream)
+                return maps.open(stream)
+            return Spool().take(stream).finish()
 
     def matrix(self) -> np.ndarray:
         """A .npy file of numbers as a read-only [rows, columns] view of `buffer`."""
@@ -94,15 +86,6 @@ class File:
         return values.reshape((*shape, 1)[:2], order="F" if fortran else "C")
 
 
-def park(array: np.ndarray) -> np.ndarray:
-    """A large array, moved to a memory-mapped file that has no name, if the cache has room."""
-    if array.nbytes > 2 * _IN_MEMORY_BYTES:
-        with suppress(OSError):
-            buffer = _spool(pa.BufferReader(array.reshape(-1).view(np.uint8).data))
-            return np.frombuffer(buffer, array.dtype).reshape(array.shape)
-    return array
-
-
 def file_at(path: Path, name: str | None = None) -> File:
     name = name or path.name
     if path.is_file():
@@ -110,7 +93,7 @@ def file_at(path: Path, name: str | None = None) -> File:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     with _reporting_damage(name), path.open("rb") as pipe:  # It can be read only once.
-        return _held(name, _spool(pipe))
+        return _held(name, Spool().take(pipe).finish())
 
 
 def list_files(path: Path, stack: ExitStack) -> list[File]:
@@ -155,7 +138,7 @@ def _tar_members(file: File) -> list[File]:
     """Read in one pass, since a compressed tar cannot seek."""
     files, total = [], 0
     with file.open() as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
-        spool = _Spool()
+        spool = Spool()
         for count, member in enumerate(archive):
             total += member.size
             _check_limits(file.name, total, count)
@@ -168,34 +151,6 @@ def _tar_members(file: File) -> list[File]:
             pass
         whole = memoryview(spool.finish())
     return [_held(name, whole[start:end]) for name, start, end in files]
-
-
-class _Spool:
-    """Collects bytes in memory, or past a size in an unnamed file in the cache."""
-
-    def __init__(self) -> None:
-        self._file: Any = io.BytesIO()
-
-    def take(self, stream: Any) -> None:
-        while block := stream.read(4 << 20):
-            if isinstance(self._file, io.BytesIO) and self._file.tell() > _IN_MEMORY_BYTES:
-                cache_folder().mkdir(parents=True, exist_ok=True)
-                held, self._file = self._file, tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
-                self._file.write(held.getbuffer())
-            self._file.write(block)
-
-    def finish(self) -> Any:
-        with self._file as file:
-            if isinstance(file, io.BytesIO):
-                return file.getvalue()
-            file.flush()
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-
-
-def _spool(stream: Any) -> Any:
-    spool = _Spool()
-    spool.take(stream)
-    return spool.finish()
 
 
 def _held(name: str, buffer: Any) -> File:

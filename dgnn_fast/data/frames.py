@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 from dgnn_fast.data.features import category_name
 from dgnn_fast.data.files import File
 from dgnn_fast.data.ids import from_tensor
+from dgnn_fast.data.spool import hold
 from dgnn_fast.data.table import Column, Table, as_text, join_chunks, position_names
 from dgnn_fast.errors import InputError
 
@@ -63,13 +65,30 @@ def frame_table(source: Any, name: str = "the table") -> Table:
 
 
 def parquet_table(file: File) -> Table:
+    """A column at a time, since a row group may be larger than memory."""
     import pyarrow.parquet as pq
 
+    def blocks(name: str, earlier: int) -> Iterator[list[pa.Array]]:
+        for batch in parquet.iter_batches(rows, columns=[name], use_threads=False):
+            yield [batch.column(batch.schema.get_all_field_indices(name)[earlier])]
+
     try:
-        table = pq.ParquetFile(pa.BufferReader(file.buffer())).read(use_threads=False)
+        parquet = pq.ParquetFile(pa.BufferReader(file.buffer()))
+        schema = parquet.schema_arrow
+        # A row of lists may hold thousands of numbers.
+        rows = 1 << (12 if any(map(pa.types.is_nested, schema.types)) else 20)
+        sources = (blocks(n, schema.names[:place].count(n)) for place, n in enumerate(schema.names))
+        chunks = (chunk for (chunk,) in hold(chain.from_iterable(sources)))
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{file.name} is a damaged Parquet file: {error}") from None
-    return frame_table(table, file.name)
+    columns = []
+    for kind in schema.types:
+        parts, missing = [], parquet.metadata.num_rows
+        while missing > 0:
+            parts.append(next(chunks))
+            missing -= len(parts[-1])
+        columns.append(pa.chunked_array(parts, kind))
+    return frame_table(pa.table(columns, names=schema.names), file.name)
 
 
 def temporal_data_parts(data: Any) -> tuple[Table, np.ndarray | None]:

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from dgnn_fast.data import names
-from dgnn_fast.data.cells import is_category, to_features, to_labels
+from dgnn_fast.data.cells import is_category, to_labels
+from dgnn_fast.data.feature_columns import to_features
 from dgnn_fast.data.features import FeatureTable, list_names
 from dgnn_fast.data.files import list_files
 from dgnn_fast.data.frames import frame_table

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from dgnn_fast.data.files import cache_folder
+from dgnn_fast.data.spool import cache_folder
 from dgnn_fast.errors import InputError
 
 MIRROR_VARIABLE = "DGNN_FAST_MIRROR"

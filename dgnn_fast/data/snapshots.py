@@ -125,6 +125,12 @@ class Snapshot:
         return {item.name: getattr(self, item.name) for item in fields(self)}
 
 
+def distinct_pairs(snapshots: list[Snapshot]) -> np.ndarray:
+    """The sorted keys of every pair in any of these."""
+    keys = np.sort(np.concatenate([snapshot.keys for snapshot in snapshots]))
+    return keys[np.diff(keys, prepend=-1) > 0]
+
+
 @dataclass(frozen=True)
 class Timeline:
     """Periods of `width` from the offset `origin`. With no width, each file is a snapshot."""

@@ -166,10 +166,11 @@ def _edge_features(
     if matrix.ndim != 2 or (rows is None and len(matrix) != len(table)):
         raise InputError(f"{name} has the shape {matrix.shape}, for {len(table):,} events")
     features = FeatureTable.from_matrix(matrix)
-    step = 1 + (1 << 22) // max(1, matrix.shape[1])
-    for start in range(0, len(matrix), step):
-        if (infinite := np.isinf(matrix[start : start + step])).any():
+    start = 0
+    for block in features.blocks():
+        if (infinite := np.isinf(block.stored())).any():
             raise InputError(f"{name}, row {start + infinite.any(axis=1).argmax()}: not finite")
+        start += len(block)
     return features if rows is None else features[rows]
 
 

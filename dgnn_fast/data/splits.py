@@ -32,20 +32,11 @@ class Split:
         return slice(self.validation_end, self.end)
 
 
-def check_shares(validation: float, test: float) -> None:
-    if not (validation > 0 and test >= 0 and validation + test < 1):
-        raise InputError(
-            "--validation must be above 0, --test at least 0, and their sum below 1; "
-            f"got {validation} and {test}"
-        )
-
-
 def split_by_time(time: np.ndarray, validation: float = 0.15, test: float = 0.15) -> Split:
     """Cut sorted times at their quantiles. Events at a cut go to the earlier part.
 
     Where a large tie would leave a part empty, the cut moves to the nearest change of time.
     """
-    check_shares(validation, test)
     ends = np.append(np.flatnonzero(time[1:] != time[:-1]) + 1, len(time))
     parts = 3 if test > 0 else 2
     if len(ends) < parts:
@@ -68,7 +59,6 @@ def split_by_node(
 
     Every class keeps at least one node in training.
     """
-    check_shares(validation, test)
     rng = np.random.default_rng(seed)
     nodes = rng.permutation(np.flatnonzero(labels >= 0))
     nodes = nodes[np.argsort(labels[nodes], kind="stable")]

@@ -17,6 +17,9 @@ from dgnn_fast.data.features import GAPS, list_names
 from dgnn_fast.data.spelling import looks_like
 from dgnn_fast.errors import InputError
 
+# Past this many columns, fractions are parsed at once, and held as float32.
+WIDE = 32
+
 
 @dataclass(eq=False)
 class Column:

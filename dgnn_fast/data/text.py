@@ -21,12 +21,12 @@ from pyarrow import csv as arrow_csv
 from dgnn_fast.data.dialect import COMMENT, Dialect, Row, sniff, split_rows
 from dgnn_fast.data.files import File
 from dgnn_fast.data.ids import PLAIN_INTEGER
-from dgnn_fast.data.table import Column, Table, as_text, join_chunks, position_names
+from dgnn_fast.data.spool import hold
+from dgnn_fast.data.table import WIDE, Column, Table, as_text, join_chunks, position_names
 from dgnn_fast.errors import InputError
 
 MAX_LINE = 4 << 20
 _BLOCK_CHARACTERS = 8 << 20
-_WIDE = 32  # Past this many columns, fractions are parsed at once and their text is not kept.
 
 
 class _Irregular(Exception):
@@ -37,9 +37,9 @@ def text_table(file: File, encoding: str | None, hints: Collection[str] = ()) ->
     text = _Text(file, "utf-8-sig" if encoding in (None, "utf-8") else str(encoding), Dialect())
     dialect = text.dialect = sniff(text.lines(), hints)
     try:
-        parts = [_compact(block) for block in text.regular_blocks()] if dialect.width else []
+        parts = hold(map(_compact, text.regular_blocks())) if dialect.width else []
     except (_Irregular, pa.ArrowInvalid, UnicodeError):
-        parts = [_compact(block) for block in text.checked_blocks()]
+        parts = hold(map(_compact, text.checked_blocks()))
     columns = []
     for place, name in enumerate(dialect.header or position_names(dialect.width)):
         data = join_chunks([part[place] for part in parts if len(part[place])])
@@ -160,7 +160,7 @@ def _single_spaces(block: str, quoted: bool) -> str:
 
 
 def _compact(block: list[pa.Array]) -> list[pa.Array]:
-    return [_compact_cells(cells, len(block) > _WIDE) for cells in block]
+    return [_compact_cells(cells, len(block) > WIDE) for cells in block]
 
 
 def _compact_cells(cells: pa.Array, wide: bool) -> pa.Array:

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dgnn_fast.data import files, generate, read_events
+from dgnn_fast.data import files, generate, read_events, spool
 from dgnn_fast.errors import InputError
 
 
@@ -70,7 +70,7 @@ def test_dgb_rows_follow_idx_and_ids(tmp_path, form):
 
 @pytest.mark.parametrize("form", ["folder", "zip"])
 def test_large_feature_arrays_are_memory_mapped(tmp_path, monkeypatch, cache, form):
-    monkeypatch.setattr(files, "_IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 0)
     path = pack(tmp_path, form, DGB | {"ml_toy.npy": npy(np.ones((3, 200_000)))})
     owner = read_events(path / "ml_toy.csv" if form == "folder" else path).features.numbers
     while isinstance(owner, np.ndarray):
@@ -262,7 +262,7 @@ def test_a_frame_keeps_the_type_of_its_ids(column, ids):
 
 
 def test_a_large_table_of_features_leaves_memory(monkeypatch):
-    monkeypatch.setattr(files, "_IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 0)
     values = np.random.default_rng(0).random(600_000)
     events = read_events(dict.fromkeys(("src", "dst", "t"), np.zeros(600_000, int)) | {"x": values})
     assert not events.features.numbers.flags.writeable

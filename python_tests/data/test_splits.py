@@ -23,12 +23,6 @@ def test_huge_ties_are_never_cut_and_leave_no_part_empty(sizes, test):
         assert time[cut - 1] < time[cut]
 
 
-@pytest.mark.parametrize("shares", [(0, 0.1), (0.5, 0.5), (0.1, -0.1), (float("nan"), 0.1)])
-def test_bad_shares_are_refused(shares):
-    with pytest.raises(InputError, match="--validation"):
-        split_by_time(np.arange(10.0), *shares)
-
-
 def test_two_times_suggest_no_test_part():
     with pytest.raises(InputError, match="--test 0"):
         split_by_time(np.array([0.0, 0, 1, 1]))
