@@ -1,6 +1,5 @@
 """The `dgnn-fast` command: arguments and display only. Each command imports its work late."""
 
-import os
 import sys
 import time
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ import typer
 from dgnn_fast.cli import data, demo, detect, embeddings, predict, runs, train
 from dgnn_fast.cli.output import first_process_only, printable, speaks
 from dgnn_fast.errors import InputError
+from dgnn_fast.tasks.launch import launched_rank
 
 # If the first process has met the same mistake, torchrun ends the others within this time.
 SECONDS_LEFT_TO_FIRST_PROCESS = 10
@@ -45,6 +45,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (InputError, OSError) as error:
         if not speaks():
             time.sleep(SECONDS_LEFT_TO_FIRST_PROCESS)
-        origin = "" if speaks() else f" in process {os.environ['RANK']}"
+        origin = "" if speaks() else f" in process {launched_rank()}"
         print(printable(f"Error{origin}: {error}"), file=sys.stderr)
         sys.exit(2)

@@ -55,7 +55,7 @@ def detect(
     ] = False,
     overwrite: OverwriteOption = False,
     device: DeviceOption = "auto",
-    json: JsonOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Find abnormal snapshots. With --run, judge those not yet seen; quiet if all is normal."""
     if run is None:
@@ -67,7 +67,7 @@ def detect(
         detector, found = _carry_on(data, reading, run, device)
 
     _report_gaps(detector, found)
-    if json:
+    if as_json:
         print_json({**asdict(found), "alarm": found.alarm})
     elif found.alarm:
         _print_alarms(detector, found)

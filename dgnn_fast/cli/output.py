@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -16,6 +15,7 @@ from rich.text import Text
 from dgnn_fast.jsonable import to_json
 from dgnn_fast.tasks.figures import figure_notes, figure_table
 from dgnn_fast.tasks.hooks import Hooks
+from dgnn_fast.tasks.launch import launched_rank
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -25,7 +25,7 @@ SECONDS_BETWEEN_LOG_LINES = 5.0
 
 def speaks() -> bool:
     """Under torchrun, only the first process prints."""
-    return "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0"
+    return launched_rank() == 0
 
 
 def first_process_only(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,6 +1,8 @@
-"""Where a run computes."""
+"""Where a run computes, and its random numbers there."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -8,6 +10,8 @@ from numpy.typing import ArrayLike
 
 from dgnn_fast.errors import InputError
 from dgnn_fast.ops._library import BACKENDS, NO_CUDA_KERNELS
+
+CPU = torch.device("cpu")
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -18,7 +22,7 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     if kind not in ("cpu", "cuda") or not (number or "0").isdigit():
         raise InputError(f"--device must be auto, cpu, cuda or cuda:N, not {name!r}")
     if kind == "cpu":
-        return torch.device("cpu")
+        return CPU
     index = int(number or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise InputError(
@@ -29,7 +33,19 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     return torch.device("cuda", index)
 
 
-def to_device(array: ArrayLike, device: torch.device) -> torch.Tensor:
+@contextmanager
+def seeded(seed: int = 0, device: torch.device = CPU) -> Iterator[None]:
+    """Draw from `seed` on the CPU and on `device`, and then restore the caller's generators."""
+    gpus = [device.index] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(seed)
+        for index in gpus:
+            torch.cuda.default_generators[index].manual_seed(seed)
+        yield
+
+
+def to_device(array: ArrayLike, device: torch.device = CPU) -> torch.Tensor:
     """A tensor that shares the array's memory where it can."""
-    values = np.ascontiguousarray(array)
-    return torch.from_numpy(values if values.flags.writeable else values.copy()).to(device)
+    values = np.asarray(array)
+    tensor = torch.from_numpy(values if values.flags.carray else values.copy())
+    return tensor if device is CPU else tensor.to(device)

@@ -1,12 +1,13 @@
 """Several processes under torchrun. With one process, every call here is a no-op."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from dgnn_fast.tasks.launch import is_one_of_several, launched_rank
 
 
 def _joined() -> bool:
@@ -23,18 +24,13 @@ def world_size() -> int:
 
 def is_writer() -> bool:
     """Whether this is the one process that writes and prints, also outside a `session`."""
-    launched = int(os.environ.get("RANK", 0)) if _launched() else 0
-    return (rank() if _joined() else launched) == 0
-
-
-def _launched() -> bool:
-    return int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ
+    return (rank() if _joined() else launched_rank()) == 0
 
 
 @contextmanager
 def session(device: torch.device) -> Iterator[None]:
     """Join torchrun's group, if there is one: gloo for CPU tensors, and NCCL for a GPU's."""
-    if _joined() or not _launched():
+    if _joined() or not is_one_of_several():
         yield
         return
     if device.type == "cuda":
@@ -56,6 +52,11 @@ def sum_across(tensor: Tensor) -> Tensor:
     if world_size() > 1:
         dist.all_reduce(tensor)
     return tensor
+
+
+def agreed(figure: float) -> float:
+    """The ranks' mean. On unlike processors they may round differently, and must choose alike."""
+    return float(sum_across(torch.tensor(figure, dtype=torch.float64))) / world_size()
 
 
 def gather(rows: Tensor) -> Tensor:

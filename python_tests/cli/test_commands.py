@@ -170,7 +170,8 @@ def test_a_mistake_gives_status_2_and_says_what_to_do(run, capsys, line, named):
 
 
 def test_only_the_first_process_prints_or_writes(run, monkeypatch):
-    monkeypatch.setenv("LOCAL_RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
     monkeypatch.setenv("RANK", "1")
     assert run("embed links --out e.csv") == run("info") == ""
     assert not Path("e.csv").exists()

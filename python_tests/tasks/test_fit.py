@@ -131,6 +131,8 @@ def test_seeds_give_the_mean_and_the_first_seeds_model():
         ({"epochs": 1.5}, "--epochs"),
         ({"learning_rate": float("nan")}, "--learning-rate"),
         ({"dropout": 1}, "--dropout"),
+        ({"validation": 0}, "--validation must be"),
+        ({"test": float("nan")}, "--test must be"),
         ({"validation": 0.6, "test": 0.4}, "add up"),
         ({"device": "tpu"}, "--device"),
         ({"every": "1d"}, "--every has no effect"),

@@ -8,11 +8,9 @@ import torch
 from benchmarks.accuracy import random_triplicates
 from dgnn_fast.data import generate, read_events
 from dgnn_fast.data.stream import Queries, Stream
-from dgnn_fast.errors import InputError
 from dgnn_fast.nn import PairHistory
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.stream import memory
 from dgnn_fast.tasks.stream.edgebank import EdgeBank
 from dgnn_fast.tasks.stream.history import examples as history_examples
 from dgnn_fast.tasks.stream.history import scorer as history_scorer
@@ -176,12 +174,6 @@ def test_edgebank_remembers_the_pairs_in_its_window(events, window):
 def test_edgebank_lands_on_its_published_figure(data_dir, file, published):
     metrics = train(read_events(data_dir / file), model="edgebank", protocol="dyglib").metrics
     assert 100 * metrics["test"]["ap"] == pytest.approx(published, abs=1)
-
-
-def test_a_job_that_cannot_fit_is_refused(events, monkeypatch):
-    monkeypatch.setattr(memory, "available_memory", lambda: 10**9)
-    with pytest.raises(InputError, match=r"needs about 1\.\d GB .* --width"):
-        train(events, width=4096, mails=1024)
 
 
 @pytest.mark.parametrize("times", [[0, 1, 2, 3, 4, 5], [0, 0, 0, 0, 1, 2]])

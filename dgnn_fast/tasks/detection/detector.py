@@ -115,12 +115,7 @@ class Detector:
         """
         if isinstance(data, Events):
             data, reading = data.to_frame(), {"src": "src", "dst": "dst", "time": "time", **reading}
-        try:
-            events = read_events(data, like=self.terms, **reading)
-        except InputError as error:
-            if not str(error).endswith("holds no events"):
-                raise
-            return self._nothing_came()
+        events = read_events(data, like=self.terms, **reading)
         if not (periods := all_periods(self.timeline, events)):
             return self._nothing_came()
         last = periods[-1].start

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +10,11 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from dgnn_fast.errors import InputError
+from dgnn_fast.tasks.device import seeded
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.metrics import best_f1_threshold, label_metrics
 from dgnn_fast.tasks.optimizer import FlatAdam
+from dgnn_fast.tasks.stopping import EarlyStopping
 
 MAX_CLASSES = 256
 HIDDEN = 128
@@ -143,8 +144,7 @@ def fit_classifier(
     deviation, mean = torch.std_mean(torch.as_tensor(x), dim=0)
 
     fits = []
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         for done, candidate in enumerate(CANDIDATES, start=1):
             classifier = Classifier(x.shape[1], num_classes, candidate.hidden)
             classifier.mean.copy_(mean)
@@ -185,7 +185,7 @@ def _train(
     steps = int(np.clip(len(y) // BATCH, *STEPS_PER_EPOCH))
 
     curve: list[dict[str, float]] = []
-    best_epoch, best = 0, {}
+    stopping, best = EarlyStopping(PATIENCE), optimizer.weights.clone()
     for epoch in range(epochs):
         classifier.train()
         optimizer.learning_rate = LEARNING_RATE / (1 + epoch / 4)
@@ -193,13 +193,13 @@ def _train(
         total = 0.0
         for rows in torch.searchsorted(chance, draws):
             loss = cross_entropy(classifier(inputs[rows]), labels[rows])
-            optimizer.step(loss + sum(map(candidate.penalty, weights)))
+            optimizer.step(loss + sum(map(candidate.penalty, weights)), shared=False)
             total += loss.item()
         figure = cross_entropy(classifier.eval().logits(validation_x), truth, balance).item()
         curve.append({"epoch": epoch + 1, "loss": total / steps, "validation": figure})
-        if not epoch or figure < curve[best_epoch]["validation"]:
-            best_epoch, best = epoch, copy.deepcopy(classifier.state_dict())
-        elif epoch - best_epoch >= PATIENCE:
+        if stopping.improved(epoch, -figure):
+            best.copy_(optimizer.weights)
+        if stopping.exhausted:
             break
-    classifier.load_state_dict(best)
+    optimizer.weights.copy_(best)
     return curve

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from dgnn_fast.data.hashing import GOLDEN
 from dgnn_fast.data.stream import Stream
 
 _LABEL = np.dtype([("src", "i8"), ("dst", "i8"), ("label", "i8"), ("known_at", "f8")])
 _TABLES = ("counts", "latest", "pair_keys", "pair_labels")
-_MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 class LabelHistory:
@@ -118,7 +118,7 @@ class LabelHistory:
 
     def _pairs(self, src: np.ndarray, dst: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         keys = (src << 32) | dst
-        slots = ((keys.astype(np.uint64) * _MIX) >> np.uint64(32)).astype(np.int64)
+        slots = ((keys.astype(np.uint64) * GOLDEN) >> np.uint64(32)).astype(np.int64)
         return keys, slots % len(self.pair_keys)
 
 

@@ -5,15 +5,23 @@ from __future__ import annotations
 import numpy as np
 
 from dgnn_fast.data import Events
+from dgnn_fast.data.splits import Split, split_by_node
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.labels.history import LabelHistory
 from dgnn_fast.tasks.settings import Settings
 
 MAX_PAIR_SLOTS = 1 << 22
 
+Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
+
 
 def label_kind(events: Events, settings: Settings) -> str:
-    return "fixed" if settings.task == "node" and events.node_labels is not None else settings.task
+    """`edge`, `node` for a source's label at each event, or `fixed` for one label a node."""
+    if settings.task != "node" or events.node_labels is None:
+        return settings.task
+    if settings.label_delay is not None:
+        raise InputError("fixed node labels are never inputs; leave out --label-delay")
+    return "fixed"
 
 
 def labels_of(events: Events, settings: Settings) -> tuple[np.ndarray, int]:
@@ -23,6 +31,25 @@ def labels_of(events: Events, settings: Settings) -> tuple[np.ndarray, int]:
         other = ", or give --node-labels FILE" if settings.task == "node" else ""
         raise InputError(f"--task {settings.task} needs labels: name a column with --label{other}")
     return events.labels, len(events.classes)
+
+
+def label_parts(events: Events, settings: Settings, split: Split, starts: np.ndarray) -> Parts:
+    """The labelled nodes, or rows, for training, validation and test.
+
+    A row counts only if its label is known when the next part starts. `starts` has the times at
+    which validation and the test do, where they exist.
+    """
+    labels = labels_of(events, settings)[0]
+    if label_kind(events, settings) == "fixed":
+        return split_by_node(labels, settings.validation, settings.test, settings.seed)
+    delay = events.clock.duration(settings.label_delay or 0)
+
+    def known(part: slice, cut: float) -> np.ndarray:
+        rows = part.start + np.flatnonzero(labels[part] >= 0)
+        return rows[events.time[rows] + delay < cut]
+
+    cuts = [*starts, np.inf, np.inf]
+    return known(split.train, cuts[0]), known(split.validation, cuts[1]), known(split.test, np.inf)
 
 
 def earlier_labels(events: Events, settings: Settings) -> LabelHistory | None:

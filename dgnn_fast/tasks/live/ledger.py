@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dgnn_fast.data.hashing import mix
 from dgnn_fast.data.stream import Stream
 
 REMEMBERED_EVENTS = 1 << 20
@@ -16,7 +17,7 @@ _VALUES_PER_PIECE = 1 << 20
 def event_hashes(events: Stream, undirected: bool) -> np.ndarray:
     """A uint64 for each event, from its ends, time and encoded features."""
     width = events.features.shape[1]
-    multipliers = _mix(np.arange(1, width + 1, dtype=np.uint64)) | np.uint64(1)
+    multipliers = mix(np.arange(1, width + 1, dtype=np.uint64)) | np.uint64(1)
     hashes = np.empty(len(events), np.uint64)
     step = max(1, _VALUES_PER_PIECE // (width + 1))
     for start in range(0, len(events), step):
@@ -25,20 +26,12 @@ def event_hashes(events: Stream, undirected: bool) -> np.ndarray:
         if undirected:
             src, dst = np.minimum(src, dst), np.maximum(src, dst)
         # Adding zero turns -0.0 into 0.0.
-        mixed = _mix(_mix((src << 32 | dst).view(np.uint64)) + (piece.time + 0.0).view(np.uint64))
+        mixed = mix(mix((src << 32 | dst).view(np.uint64)) + (piece.time + 0.0).view(np.uint64))
         if width:
             bits = (np.asarray(piece.features) + np.float32(0)).view(np.uint32)
-            mixed = _mix(mixed + bits.astype(np.uint64) @ multipliers)
+            mixed = mix(mixed + bits.astype(np.uint64) @ multipliers)
         hashes[start : start + step] = mixed
     return hashes
-
-
-def _mix(values: np.ndarray) -> np.ndarray:
-    """SplitMix64's output function."""
-    values = values + np.uint64(0x9E3779B97F4A7C15)
-    values = (values ^ values >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ values >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return values ^ values >> np.uint64(31)
 
 
 class Ledger:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.live.engine import as_stream
+from dgnn_fast.tasks.memory import trial_copy
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.stream.labels import LabelModel
 from dgnn_fast.tasks.stream.pipeline import evaluate_links, train_stream
@@ -106,7 +106,7 @@ class StreamEngine:
             self.labels.update_nodes(nodes, features)
 
     def retest(self, events: Events, settings: Settings) -> dict[str, Any]:
-        trial, stream = copy.deepcopy(self), as_stream(events, self.edge_encoder)
+        trial, stream = self._trial(), as_stream(events, self.edge_encoder)
         trial.grow(events.num_nodes)
         if trial.labels is not None:
             return {"test": trial.labels.test(trial.predictor, events, stream, settings)}
@@ -116,7 +116,7 @@ class StreamEngine:
     def test_later(
         self, events: Events, settings: Settings, known: int, destinations: np.ndarray
     ) -> dict[str, Any]:
-        trial, stream = copy.deepcopy(self), as_stream(events, self.edge_encoder)
+        trial, stream = self._trial(), as_stream(events, self.edge_encoder)
         trial._introduce(events, known)
         if trial.labels is not None:
             if events.labels is None or trial.labels.fixed:
@@ -144,6 +144,10 @@ class StreamEngine:
             state.get("node_encoder") and FeatureEncoder.from_state_dict(state["node_encoder"]),
             state.get("labels") and LabelModel.from_state_dict(state["labels"]),
         )
+
+    def _trial(self) -> StreamEngine:
+        tested = self.predictor if self.labels else self.predictor.for_links()
+        return trial_copy(replace(self, predictor=tested))
 
     def _introduce(self, events: Events, known: int) -> None:
         """A node event for each new node that comes with features, at the file's first time."""

@@ -12,6 +12,7 @@ from dgnn_fast.data.snapshots import Snapshot
 from dgnn_fast.models.dedgcn import DEDGCN
 from dgnn_fast.nn.evolving_gcn import Weights
 from dgnn_fast.nn.graph_window import Graph, GraphWindow
+from dgnn_fast.tasks.device import seeded
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.snapshots.inputs import NodeInputs
 
@@ -45,8 +46,7 @@ class Encoder:
             "predictor": predictor,
             "dropout": settings.dropout or 0.0,
         }
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(settings.seed)
+        with seeded(settings.seed):
             return cls(inputs, shape, device)
 
     @property
@@ -100,7 +100,7 @@ class Encoder:
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any], device: torch.device) -> Encoder:
-        with torch.random.fork_rng(devices=[]):
+        with seeded():
             encoder = cls(NodeInputs.from_state_dict(state["inputs"]), state["shape"], device)
         encoder.model.load_state_dict(state["weights"])
         return encoder.freeze()

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from dgnn_fast.data.snapshots import BACKWARD, FORWARD, Snapshot, locate
+from dgnn_fast.data.snapshots import BACKWARD, FORWARD, Snapshot, distinct_pairs, locate
 
 # For each snapshot that passes. The first tells the end of a snapshot from its beginning.
 LOG_DECAYS = np.log([0.02, 0.3, 0.7, 0.9, 0.98]).astype(np.float32)
@@ -79,8 +79,7 @@ class History:
 
     def reserve(self, snapshots: list[Snapshot]) -> None:
         """Make room for snapshots to come, all at once. No query can tell."""
-        keys = np.sort(np.concatenate([self.keys[:0], *(s.keys for s in snapshots)]))
-        keys = keys[np.diff(keys, prepend=-1) > 0]
+        keys = distinct_pairs(snapshots)
         if len(keys := keys[locate(self.keys, keys) < 0]):
             places = np.searchsorted(self.keys, keys)
             self.keys = np.insert(self.keys, places, keys)

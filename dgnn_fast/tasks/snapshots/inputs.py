@@ -11,6 +11,7 @@ from torch import Tensor
 
 from dgnn_fast.data.encoder import FeatureEncoder
 from dgnn_fast.data.events import Events
+from dgnn_fast.data.hashing import GOLDEN, mix
 from dgnn_fast.data.snapshots import Snapshot
 from dgnn_fast.nn.graph_window import Graph
 
@@ -128,12 +129,5 @@ class NodeInputs:
 
 def _hashed_bits(nodes: np.ndarray) -> np.ndarray:
     """Bits of SplitMix64. A node's bits depend on no other node, so new nodes have some too."""
-    words = (nodes[:, None] * HASH_WORDS + np.arange(1, HASH_WORDS + 1)).astype(np.uint64)
-    for factor, shift in (
-        (0x9E3779B97F4A7C15, 30),
-        (0xBF58476D1CE4E5B9, 27),
-        (0x94D049BB133111EB, 31),
-    ):
-        words *= np.uint64(factor)
-        words ^= words >> np.uint64(shift)
-    return np.unpackbits(words.astype("<u8").view(np.uint8), axis=1)
+    states = (nodes[:, None] * HASH_WORDS + np.arange(HASH_WORDS)).astype(np.uint64) * GOLDEN
+    return np.unpackbits(mix(states).astype("<u8").view(np.uint8), axis=1)

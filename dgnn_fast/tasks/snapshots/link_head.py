@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from dgnn_fast.data.snapshots import pair_ends
 from dgnn_fast.ops import linear
+from dgnn_fast.tasks.device import seeded
 from dgnn_fast.tasks.snapshots.history import NODE_DIM, PAIR_DIM, History
 
 HIDDEN = 32
@@ -71,7 +72,7 @@ class LinkHead(nn.Module):
 
     @staticmethod
     def from_state_dict(state: dict[str, Any]) -> LinkHead:
-        with torch.random.fork_rng(devices=[]):
+        with seeded():
             if "gain" in state:
                 head: LinkHead = CountsHead(len(state["gain"]))
             else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from dataclasses import dataclass, replace
 
@@ -12,12 +11,14 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from dgnn_fast.data.snapshots import Snapshot
+from dgnn_fast.tasks.device import seeded
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.optimizer import FlatAdam
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.snapshots.history import History
 from dgnn_fast.tasks.snapshots.link_head import CountsHead, HadamardHead, LinkHead, Pairs
 from dgnn_fast.tasks.snapshots.link_ranking import Sample, Universe
+from dgnn_fast.tasks.stopping import EarlyStopping
 
 TRAIN_SNAPSHOTS = 64
 VALIDATION_SNAPSHOTS = 12
@@ -104,14 +105,14 @@ def _fit(
     train: list[Example], validation: list[Example], width: int, settings: Settings, hooks: Hooks
 ) -> tuple[LinkHead, list[dict[str, float]]]:
     """Keeps the epoch of lowest validation loss, and returns it with its curve."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(settings.seed)
+    with seeded(settings.seed):
         head = HadamardHead(width) if settings.preset == "paper" else CountsHead(width)
     curve: list[dict[str, float]] = []
     if not train:
         return head, curve
     optimizer = FlatAdam(list(head.parameters()), LEARNING_RATE, WEIGHT_DECAY)
     rng, epochs = np.random.default_rng(settings.seed), min(settings.epochs or EPOCHS, EPOCHS)
+    stopping, best = EarlyStopping(patience=epochs), optimizer.weights.clone()
     for epoch in range(epochs):
         total = 0.0
         for step, index in enumerate(np.resize(rng.permutation(len(train)), STEPS_PER_EPOCH)):
@@ -122,11 +123,11 @@ def _fit(
             total += loss.item()
         with torch.no_grad():
             figure = float(np.mean([example.loss(head).item() for example in validation]))
-        if not curve or figure < min(point["validation"] for point in curve):
-            best = copy.deepcopy(head.state_dict())
+        if stopping.improved(epoch, -figure):
+            best.copy_(optimizer.weights)
         curve.append({"epoch": epoch + 1, "loss": total / STEPS_PER_EPOCH, "validation": figure})
         hooks.progress("links", epoch + 1, epochs)
-    head.load_state_dict(best)
+    optimizer.weights.copy_(best)
     with torch.no_grad():
         logits = torch.cat([head(example.pairs) for example in validation])
     weight = torch.cat([example.weight for example in validation]) / len(validation)

@@ -10,19 +10,20 @@ import numpy as np
 
 from dgnn_fast.data import Events
 from dgnn_fast.data.snapshots import Edges, Timeline
-from dgnn_fast.data.splits import Split, split_by_node, split_by_time
+from dgnn_fast.data.splits import Split, split_by_time
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.clusters import mean_cosine
 from dgnn_fast.tasks.device import choose_device
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.labels.classifier import check_classes
-from dgnn_fast.tasks.labels.targets import label_kind, labels_of, thin_common_classes
+from dgnn_fast.tasks.labels.targets import label_parts, labels_of, thin_common_classes
 from dgnn_fast.tasks.settings import LABEL_TASKS, Settings
 from dgnn_fast.tasks.snapshots.encoder import WINDOW, Encoder
 from dgnn_fast.tasks.snapshots.inputs import NodeInputs
 from dgnn_fast.tasks.snapshots.labels import Labelled, SnapshotLabels
 from dgnn_fast.tasks.snapshots.link_ranking import Universe
 from dgnn_fast.tasks.snapshots.link_training import LinkExamples
+from dgnn_fast.tasks.snapshots.memory import check_memory
 from dgnn_fast.tasks.snapshots.run import SnapshotRun
 from dgnn_fast.tasks.snapshots.state import Period, SnapshotState, cut_periods
 from dgnn_fast.tasks.snapshots.training import train_encoder
@@ -89,6 +90,7 @@ class _Job:
         rows = slice(0, self.periods[train_end - 1].rows.stop)
         inputs = NodeInputs.fit(events, snapshots[:train_end], rows, settings.preset == "paper")
         encoder = Encoder.untrained(inputs, settings, choose_device(settings.device))
+        check_memory(events, [period.snapshot for period in self.periods], encoder)
         stage, capped = "refit" if refit else "encoder", replace(settings, epochs=epochs)
         log = train_encoder(encoder, snapshots, train_end, capped, self.hooks, stage)
         curves = log["curves"] = {stage: log.pop("curve")}
@@ -124,14 +126,11 @@ class _Job:
 
     def _label_targets(self, refit: bool) -> _Targets:
         settings, (labels, num_classes) = self.settings, labels_of(self.events, self.settings)
-        if label_kind(self.events, settings) == "fixed":
-            if settings.label_delay is not None:
-                raise InputError("fixed node labels are never inputs; leave out --label-delay")
-            shares = settings.validation, settings.test
-            train, validation, test = split_by_node(labels, *shares, settings.seed)
-        else:
-            parts = self.split.train, self.split.validation, self.split.test
-            train, validation, test = (self._known_rows(labels, part) for part in parts)
+        later = self.periods[self.split.train_end], *self.periods[self.split.test][:1]
+        bounds = [*(period.rows.start for period in later), len(self.events)]
+        rows = Split(bounds[0], bounds[1], len(self.events))
+        starts = np.array([period.start for period in later])
+        train, validation, test = label_parts(self.events, settings, rows, starts)
         if refit:  # The classifier is chosen on validation labels, so those stay apart.
             train = np.append(train, test)
         check_classes(labels[train], num_classes)
@@ -142,15 +141,6 @@ class _Job:
         validation = rng.permutation(validation)[: room // 3]
         train = thin_common_classes(train, labels[train], room, rng)
         return _Targets(labels, train, validation, np.union1d(train, validation), counts)
-
-    def _known_rows(self, labels: np.ndarray, part: slice) -> np.ndarray:
-        """The rows of these periods whose labels are known when the next period starts."""
-        bounds = [*(period.rows.start for period in self.periods), len(labels)]
-        first = bounds[part.start]
-        rows = first + np.flatnonzero(labels[first : bounds[part.stop]] >= 0)
-        cut = self.periods[part.stop].start if part.stop < self.split.end else np.inf
-        delay = self.events.clock.duration(self.settings.label_delay or 0)
-        return rows[self.events.time[rows] + delay < cut]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -10,13 +9,14 @@ import numpy as np
 import torch
 
 from dgnn_fast.data import Events
-from dgnn_fast.data.snapshots import Edges, pair_ends, pair_keys
+from dgnn_fast.data.snapshots import Edges, pair_keys
 from dgnn_fast.data.splits import split_by_node
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.clusters import cluster_agreement
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.labels.classifier import MAX_CLASSES
 from dgnn_fast.tasks.labels.targets import labels_of
+from dgnn_fast.tasks.memory import trial_copy
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.snapshots.encoder import Encoder
 from dgnn_fast.tasks.snapshots.labels import SnapshotLabels
@@ -84,12 +84,6 @@ class SnapshotRun:
             probabilities[rows] = labels.probabilities(inputs)
         return probabilities
 
-    def partners(self, node: int) -> np.ndarray:
-        """The nodes that this one has met."""
-        history = self.state.everything()
-        low, high = pair_ends(history.keys[history.past_pairs()])
-        return np.union1d(low[high == node], high[low == node])
-
     def observe(
         self,
         src: np.ndarray,
@@ -122,7 +116,7 @@ class SnapshotRun:
         training left out. Changes nothing.
         """
         newer = int(np.searchsorted(events.time, self.newest_time, side="right"))
-        trial = copy.deepcopy(self)
+        trial = trial_copy(self)
         if newer < len(events):
             events = events[newer:]
             return trial.test(events, trial._prepare(events), hooks or Hooks())

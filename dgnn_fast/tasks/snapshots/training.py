@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from dgnn_fast.data.snapshots import Snapshot
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks import distributed
+from dgnn_fast.tasks.device import seeded
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.optimizer import FlatAdam
 from dgnn_fast.tasks.settings import Settings
@@ -33,7 +35,7 @@ class Trainer:
     def __init__(
         self, encoder: Encoder, snapshots: list[Snapshot], train_end: int, settings: Settings
     ) -> None:
-        self.model, self.seed = encoder.model, settings.seed
+        self.model, self.device, self.seed = encoder.model, encoder.device, settings.seed
         self.windows = Windows(encoder, snapshots)
         self.train_end = train_end
         self.validation = np.arange(train_end, len(snapshots))[:VALIDATION_WINDOWS]
@@ -48,16 +50,14 @@ class Trainer:
         self.model.train()
         order = self.windows.shuffled(self.train_end, np.random.default_rng([self.seed, epoch]))
         order = order[:WINDOWS_PER_EPOCH]
-        device = self.windows.encoder.device
-        total = torch.zeros((), device=device)
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            for step in range(self.steps):
-                done = (epoch * self.steps + step) / (self.epochs * self.steps)
-                self.optimizer.learning_rate = self.learning_rate * min(1, 2 * (1 - done))
-                batch = order[step * self.batch_size : (step + 1) * self.batch_size]
-                loss = self._loss(batch[distributed.share(len(batch))], epoch + 1)
-                self.optimizer.step(loss / len(batch) if loss.requires_grad else None)
-                total += loss.detach()
+        total = torch.zeros((), device=self.device)
+        for step in range(self.steps):
+            done = (epoch * self.steps + step) / (self.epochs * self.steps)
+            self.optimizer.learning_rate = self.learning_rate * min(1, 2 * (1 - done))
+            batch = order[step * self.batch_size : (step + 1) * self.batch_size]
+            loss = self._loss(batch[distributed.share(len(batch))], epoch + 1)
+            self.optimizer.step(loss / len(batch) if loss.requires_grad else None)
+            total += loss.detach()
         events = sum(float(self.windows.snapshots[index].count.sum()) for index in order)
         return distributed.sum_across(total).item() / len(order), events
 
@@ -72,12 +72,12 @@ class Trainer:
 
     def _loss(self, indices: np.ndarray, stream: int) -> torch.Tensor:
         """The sum over these windows, which share one evolution of the weights."""
-        weights, total = self.model.weights(), torch.zeros((), device=self.windows.encoder.device)
+        weights, total = self.model.weights(), torch.zeros((), device=self.device)
         for index in indices.tolist():
             rng = np.random.default_rng([self.seed, stream, index])
-            if self.model.training and self.model.gcn.dropout.p:
-                torch.manual_seed(int(rng.integers(1 << 62)))
-            total = total + self.windows.loss(index, weights, rng)
+            drops = self.model.training and self.model.gcn.dropout.p
+            with seeded(int(rng.integers(1 << 62)), self.device) if drops else nullcontext():
+                total = total + self.windows.loss(index, weights, rng)
         return total
 
 

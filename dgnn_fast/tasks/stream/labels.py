@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from dgnn_fast.data import Events
-from dgnn_fast.data.splits import split_by_node, split_by_time
+from dgnn_fast.data.splits import split_by_time
 from dgnn_fast.data.stream import Stream
-from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.labels.classifier import Classifier, check_classes, fit_classifier
 from dgnn_fast.tasks.labels.targets import (
+    Parts,
     earlier_labels,
     label_kind,
+    label_parts,
     labels_of,
     thin_common_classes,
 )
@@ -116,10 +117,6 @@ def check_labels(events: Events, settings: Settings) -> None:
     """Refuse, before any training, labels that cannot be learned and options that would not act."""
     if settings.task not in LABEL_TASKS:
         return
-    if settings.model == "edgebank":
-        raise InputError("EdgeBank predicts links only; for labels leave out --model")
-    if label_kind(events, settings) == "fixed" and settings.label_delay is not None:
-        raise InputError("fixed node labels are never inputs; leave out --label-delay")
     labels, num_classes = labels_of(events, settings)
     check_classes(labels[_parts(events, settings)[0]], num_classes)
 
@@ -134,7 +131,6 @@ def fit_labels(
     node_features: np.ndarray | None = None,
 ) -> tuple[LabelModel, Figures]:
     """Replay the stream, fit on the frozen predictor, and test. It ends having seen every event."""
-    check_labels(events, settings)
     labels, num_classes = labels_of(events, settings)
     if node_features is None:
         node_features = np.empty((events.num_nodes, 0))
@@ -169,23 +165,10 @@ def fit_labels(
     return model, model.evaluate(predictor, stream[cut:], labels[cut:]) if settings.test else {}
 
 
-def _parts(events: Events, settings: Settings) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The labelled nodes, or rows, for training, validation and test."""
-    labels = labels_of(events, settings)[0]
-    if label_kind(events, settings) == "fixed":
-        return split_by_node(labels, settings.validation, settings.test, settings.seed)
+def _parts(events: Events, settings: Settings) -> Parts:
     split = split_by_time(events.time, settings.validation, settings.test)
-    delay = events.clock.duration(settings.label_delay or 0)
-
-    def known_by_the_next_part(part: slice) -> np.ndarray:
-        rows = part.start + np.flatnonzero(labels[part] >= 0)
-        cut = events.time[part.stop] if part.stop < split.end else np.inf
-        return rows[events.time[rows] + delay < cut]
-
-    train, validation, test = map(
-        known_by_the_next_part, (split.train, split.validation, split.test)
-    )
-    return train, validation, test
+    starts = [row for row in (split.train_end, split.validation_end) if row < split.end]
+    return label_parts(events, settings, split, events.time[starts])
 
 
 def _at_the_end(nodes: np.ndarray, stream: Stream) -> Stream:

@@ -1,43 +1,22 @@
-"""Refuses, before it starts, a training job that would not fit in memory."""
+"""What training on a stream adds to the memory that the events take."""
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
-
-import psutil
-
-from dgnn_fast.errors import InputError
 from dgnn_fast.nn.pair_history import DEFAULT_MAX_PAIRS
 from dgnn_fast.ops import edge_profiles
 from dgnn_fast.ops.pair_history import FEATURES, NODE_WORDS, PAIR_WORDS
+from dgnn_fast.tasks.device import choose_device
+from dgnn_fast.tasks.memory import check_fits
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.stream.history.examples import MAX_EVENTS, ROWS
 from dgnn_fast.tasks.stream.history.profiles import MAX_DIM
 from dgnn_fast.tasks.stream.network.training import network_preset
 
 WORKING_BYTES_PER_EVENT = 80  # Splits, negatives and batch plans.
-CONTAINER = Path("/sys/fs/cgroup")
 
 
 def check_memory(num_events: int, num_nodes: int, feature_dim: int, settings: Settings) -> None:
-    """The events are in memory already; this counts what training adds."""
-    needs = memory_needs(num_events, num_nodes, feature_dim, settings)
-    # Every process on a machine holds its own copy.
-    needed = sum(needs.values()) * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    available = available_memory()
-    if needed > available:
-        raise InputError(
-            f"training on {num_events:,} events and {num_nodes:,} nodes needs about "
-            f"{needed / 1e9:.1f} GB of memory, and {available / 1e9:.1f} GB is available; "
-            f"{max(needs, key=needs.__getitem__)}"
-        )
-
-
-def memory_needs(
-    num_events: int, num_nodes: int, feature_dim: int, settings: Settings
-) -> dict[str, int]:
-    """Bytes, by the advice that lowers them."""
+    work = f"training on {num_events:,} events and {num_nodes:,} nodes"
     copies = 2 if settings.protocol == "tgb" else 1  # Ranking works on a copy of the state.
     # EdgeBank keeps a history of its own, beside the model's.
     histories = copies + (settings.preset != "paper")
@@ -58,19 +37,8 @@ def memory_needs(
         per_node = (
             4 * ((preset.mails + 4) * preset.width + feature_dim) + 16 * preset.neighbors + 140
         )
-        needs["lower --width or --mails, or use --model history"] = copies * num_nodes * per_node
-    return needs
-
-
-def available_memory() -> int:
-    """The least of what the machine, a container's limit and `ulimit -v` leave."""
-    process = psutil.Process()
-    left = [psutil.virtual_memory().available]
-    limit = CONTAINER / "memory.max"
-    if limit.exists() and (text := limit.read_text().strip()).isdigit():
-        left.append(int(text) - process.memory_info().rss)
-    if hasattr(process, "rlimit"):
-        address_space = process.rlimit(psutil.RLIMIT_AS)[0]
-        if address_space != psutil.RLIM_INFINITY:
-            left.append(address_space - process.memory_info().vms)
-    return max(0, min(left))
+        state = {"lower --width or --mails, or use --model history": copies * num_nodes * per_node}
+        if (device := choose_device(settings.device)).type == "cuda":
+            check_fits(work, state, device)
+        needs |= state  # A GPU's state is made on the host, and saved from there.
+    check_fits(work, needs)

@@ -61,7 +61,7 @@ def train_stream(events: Events, settings: Settings, hooks: Hooks | None = None)
     baselines: dict[str, Any] = {}
     if labels is None:
         hooks.progress("test", 0, 1)
-        test, baselines = evaluate_links(predictor, protocol, settings), job.baselines()
+        test, baselines = job.test_links(predictor), job.baselines()
         hooks.progress("test", 1, 1)
     kept = _kept(predictor, logs, settings)
     points = test.pop("precision_recall", None)
@@ -131,6 +131,13 @@ class _Job:
             return None, {}
         given = self.events, self.protocol.stream, self.protocol, self.settings, self.hooks
         return fit_labels(predictor, *given, self.node_features)
+
+    def test_links(self, predictor: StreamPredictor) -> dict[str, Any]:
+        """The predictor ends having seen every event."""
+        scoring = predictor.for_links()
+        if predictor.network and not scoring.network:
+            Replay(predictor.network, self.protocol.stream).feed(len(self.protocol.stream))
+        return evaluate_links(scoring, self.protocol, self.settings)
 
     def baselines(self) -> dict[str, dict[str, Any]]:
         """EdgeBank with history as fresh as the model's and, under `dyglib`, as published."""

@@ -40,6 +40,11 @@ class StreamPredictor:
         parts = {"history": self.history, "network": self.network}
         return {name: part for name, part in parts.items() if part is not None}
 
+    def for_links(self) -> StreamPredictor:
+        """The parts that move a link's score, sharing this predictor's state."""
+        idle = self.history and self.network and self.network.silent
+        return StreamPredictor(self.history, None) if idle else self
+
     def advance(
         self, events: Stream | None, queries: Queries | None = None, *, ranking: bool = False
     ) -> np.ndarray:
@@ -72,7 +77,3 @@ class StreamPredictor:
 
     def state_dict(self) -> dict[str, Any]:
         return {name: part.state_dict() for name, part in self._parts.items()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, part in self._parts.items():
-            part.load_state_dict(state[name])

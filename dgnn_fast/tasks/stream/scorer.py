@@ -41,5 +41,3 @@ class Scorer(Protocol):
 
     def state_dict(self) -> dict[str, Any]:
         """Weights and temporal state, pending events included."""
-
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...

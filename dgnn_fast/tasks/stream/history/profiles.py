@@ -9,6 +9,7 @@ from torch import Tensor
 from dgnn_fast.data.stream import Stream
 from dgnn_fast.nn.state import NodeState
 from dgnn_fast.ops import edge_profiles as ops
+from dgnn_fast.tasks.device import seeded
 
 MAX_DIM = 32  # Wider features are cut down to their principal components.
 PROJECTION_VALUES = 1 << 22
@@ -54,6 +55,5 @@ def fit_projection(train: Stream) -> Tensor:
         return torch.eye(dim)
     rows = np.arange(0, len(train), -(-len(train) * dim // PROJECTION_VALUES))
     sample = torch.tensor(np.asarray(train.features[rows]))
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+    with seeded():
         return torch.pca_lowrank(sample, min(MAX_DIM, len(sample)), niter=6)[2].contiguous()

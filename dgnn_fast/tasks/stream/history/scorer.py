@@ -15,6 +15,7 @@ from dgnn_fast.models.history_head import PROBABILITY, RANKING, HistoryHead
 from dgnn_fast.nn import PairHistory
 from dgnn_fast.nn.pair_history import EVENTS_PER_UPDATE
 from dgnn_fast.ops.pair_history import pair_history_advance, pair_history_query
+from dgnn_fast.tasks.device import seeded, to_device
 from dgnn_fast.tasks.stream.history.profiles import EdgeProfiles, Triple
 
 # Few enough that a piece's features and hidden layers stay in the cache.
@@ -63,15 +64,15 @@ class HistoryReader:
         return self._walk(events, queries, lambda *piece: self._features(*piece).to(dtype))
 
     def recent_partners(self, nodes: np.ndarray) -> np.ndarray:
-        return self.pairs.recent_partners(_tensor(nodes)).numpy()
+        return self.pairs.recent_partners(to_device(nodes)).numpy()
 
     def delete_edges(self, src: np.ndarray, dst: np.ndarray, time: float) -> None:
-        self.pairs.delete_edges(_tensor(src), _tensor(dst), float(time))
+        self.pairs.delete_edges(to_device(src), to_device(dst), float(time))
 
     def delete_nodes(self, nodes: np.ndarray, time: float) -> None:
-        self.pairs.delete_nodes(_tensor(nodes), float(time))
+        self.pairs.delete_nodes(to_device(nodes), float(time))
         if self.profiles:
-            self.profiles.delete_nodes(_tensor(nodes), float(time))
+            self.profiles.delete_nodes(to_device(nodes), float(time))
 
     def update_nodes(self, nodes: np.ndarray, features: np.ndarray, time: float) -> None:
         """History reads no node features."""
@@ -139,8 +140,7 @@ class HistoryScorer(HistoryReader):
         self, pairs: PairHistory, profiles: EdgeProfiles | None = None, seed: int = 0
     ) -> None:
         super().__init__(pairs, profiles)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded(seed):
             self.head = HistoryHead(self.dim)
 
     @classmethod
@@ -170,12 +170,8 @@ def latest_partners(pairs: PairHistory, events: Stream, rows: np.ndarray, count:
 
 def _advance_profiles(profiles: EdgeProfiles, events: Stream, queries: Queries) -> Tensor:
     features = np.asarray(events.features).reshape(len(events), len(profiles.projection))
-    return profiles.advance(_triple(events), _tensor(features), _triple(queries))
-
-
-def _tensor(array: np.ndarray) -> Tensor:
-    return torch.from_numpy(array if array.flags.carray else array.copy())
+    return profiles.advance(_triple(events), to_device(features), _triple(queries))
 
 
 def _triple(table: Stream | Queries) -> Triple:
-    return _tensor(table.src), _tensor(table.dst), _tensor(table.time)
+    return to_device(table.src), to_device(table.dst), to_device(table.time)

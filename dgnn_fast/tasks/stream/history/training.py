@@ -141,10 +141,7 @@ class _Lessons:
             return None
         pieces = self.held_out[:, : len(head.mean)].split(PAIRS_PER_PIECE)
         logits = torch.cat([head(piece)[:, PROBABILITY] for piece in pieces])
-        figure = self.protocol.validation_figure(logits.view(-1, 2).numpy())
-        # Ranks on unlike processors may round differently, and must keep the same head.
-        total = distributed.sum_across(torch.tensor(figure, dtype=torch.float64))
-        return float(total) / distributed.world_size()
+        return distributed.agreed(self.protocol.validation_figure(logits.view(-1, 2).numpy()))
 
 
 def _run_epoch(

@@ -14,7 +14,7 @@ from torch import Tensor
 from dgnn_fast import ops
 from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.models.dgnn_mn import DGNNMN, Encoded
-from dgnn_fast.tasks.device import to_device
+from dgnn_fast.tasks.device import seeded, to_device
 from dgnn_fast.tasks.stream.network.batches import batch_ends
 from dgnn_fast.tasks.stream.network.cache import MAX_IDS, NodeCache
 from dgnn_fast.tasks.stream.network.encoders import encode_in_pieces
@@ -50,7 +50,7 @@ class NetworkScorer:
     @classmethod
     def from_state_dict(cls, state: dict[str, Any], device: torch.device | str) -> NetworkScorer:
         """Takes over the tensors of `state`, since a copy would double a large model's memory."""
-        with torch.random.fork_rng(devices=[]):
+        with seeded():
             network = build_network(state["config"], 0)
         network.load_state_dict(state["network"], assign=True)
         scorer = cls(network.to(device), state["config"], state["batch_size"])
@@ -67,7 +67,7 @@ class NetworkScorer:
         self._encoder = partial(encode_in_pieces, network)
         self._sides = NodeCache(network.scorer.sides.bias)
         # A correction that validation turned down is all zeros, and need not be computed.
-        self._silent = not (network.scorer.weight.any() or network.scorer.bias.any())
+        self.silent = not (network.scorer.weight.any() or network.scorer.bias.any())
 
     def reset(self) -> None:
         self.network.reset()
@@ -86,7 +86,7 @@ class NetworkScorer:
     def advance(
         self, events: Stream | None, queries: Queries | None = None, *, ranking: bool = False
     ) -> np.ndarray:
-        if queries is None or not len(queries) or self._silent:
+        if queries is None or not len(queries) or self.silent:
             self._walk(events)
             return _NOTHING if queries is None else np.zeros(queries.dst.shape, np.float32)
         nodes = np.concatenate((queries.src[:, None], queries.dst), 1)
@@ -130,11 +130,6 @@ class NetworkScorer:
             "network": dict(self.network.state_dict()),
             "pending": self._pending.state_dict(),
         }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.network.load_state_dict(state["network"])
-        self.take_over()
-        self._pending.load_state_dict(state["pending"])
 
     def _logits(self, embeddings: Tensor, rows: Tensor) -> Tensor:
         return self.network.scorer(embeddings, rows[:, 0], rows[:, 1:])

@@ -11,6 +11,7 @@ import torch
 
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks import distributed
+from dgnn_fast.tasks.device import seeded
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.stopping import EarlyStopping
 from dgnn_fast.tasks.stream.network.epochs import Epochs
@@ -22,12 +23,6 @@ SHORTFALL, SLOWDOWN = 0.01, 0.7
 
 # For a seed: each event's negative, and another model's logits [n, 2] if there is one.
 Examples = Callable[[int], tuple[np.ndarray, np.ndarray | None]]
-
-
-def agreed(figure: float) -> float:
-    """Ranks on unlike processors may round differently, and must stop together."""
-    total = distributed.sum_across(torch.tensor(figure, dtype=torch.float64))
-    return float(total) / distributed.world_size()
 
 
 @dataclass
@@ -96,8 +91,8 @@ class Stage:
 
         started = perf_counter()
         examples = self.examples(seed)
-        torch.manual_seed(seed)
-        loss = self.epochs.run(*examples, report)
+        with seeded(seed, self.scorer.device):
+            loss = self.epochs.run(*examples, report)
         self.seconds.append(perf_counter() - started)
         if not np.isfinite(loss):
             raise InputError(f"training diverged in epoch {epoch}; lower --learning-rate")
@@ -109,10 +104,10 @@ class Stage:
             return None, 0
         self.scorer.take_over()
         self.scorer.advance(self.epochs.unobserved)
-        carried = agreed(self.validate(self.scorer))
+        carried = distributed.agreed(self.validate(self.scorer))
         if self.stopping.best is not None and carried <= self.stopping.best:
             return carried, 0
         self.scorer.reset()
         Replay(self.scorer, self.epochs.stream).feed(len(self.epochs.stream))
-        replayed = agreed(self.validate(self.scorer))
+        replayed = distributed.agreed(self.validate(self.scorer))
         return replayed, carried - replayed

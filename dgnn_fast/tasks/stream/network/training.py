@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from dgnn_fast.data.stream import Queries, Stream
-from dgnn_fast.tasks.device import choose_device
+from dgnn_fast.tasks import distributed
+from dgnn_fast.tasks.device import choose_device, seeded
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.optimizer import FlatAdam
 from dgnn_fast.tasks.settings import Settings
@@ -17,7 +18,7 @@ from dgnn_fast.tasks.stopping import EarlyStopping
 from dgnn_fast.tasks.stream.network.batches import SeenDestinations
 from dgnn_fast.tasks.stream.network.epochs import Epochs
 from dgnn_fast.tasks.stream.network.scorer import NetworkScorer, build_network
-from dgnn_fast.tasks.stream.network.stage import Examples, Stage, agreed
+from dgnn_fast.tasks.stream.network.stage import Examples, Stage
 
 # A correction must raise validation AP by this much, as a smaller gain is noise.
 LEAST_GAIN = 0.001
@@ -96,15 +97,14 @@ def train_network(
     `rates` if given, and the last is kept. With `offsets`, another model's logits, the network
     learns a correction that starts at zero, and returns to zero if validation gains nothing.
     """
-    device, preset = choose_device(settings.device), network_preset(settings)
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        torch.manual_seed(settings.seed)
+    preset = network_preset(settings)
+    with seeded(settings.seed):
         scorer, epochs = prepare_network(train, num_nodes, node_features, settings, hooks)
         stopping = EarlyStopping(preset.patience)
         if offsets:
             scorer.silence()
             if validate:  # A zero correction reads no state, so it needs no replay.
-                stopping.improved(0, agreed(validate(scorer)) + LEAST_GAIN)
+                stopping.improved(0, distributed.agreed(validate(scorer)) + LEAST_GAIN)
         examples = _examples(epochs, settings, offsets)
         stage = Stage(scorer, epochs, examples, validate, stopping, hooks, settings.seed)
         stage.run(preset.epochs, rates)
