@@ -42,6 +42,19 @@ struct Buffer {
   T* data;
 };
 
+// Faulting in a large result 4 kB at a time takes longer than computing it, and random reads of a
+// large state miss the page table too.
+inline void prefer_huge_pages([[maybe_unused]] const Tensor& tensor) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kPage = 2 << 20;
+  const uintptr_t bytes = tensor.numel() * tensor.element_size();
+  if (bytes < 2 * kPage) return;
+  const auto start = reinterpret_cast<uintptr_t>(tensor.data_ptr());
+  const uintptr_t first = (start + kPage - 1) / kPage * kPage;
+  madvise(reinterpret_cast<void*>(first), (start + bytes - first) / kPage * kPage, MADV_HUGEPAGE);
+#endif
+}
+
 // The first tensor sets the device of every argument, and the dtype of every value.
 class Call {
  public:
@@ -201,18 +214,6 @@ class Call {
     const Tensor tensor(made);
     if (device_index_ < 0) prefer_huge_pages(tensor);
     return tensor;
-  }
-
-  // Faulting in a large result 4 kB at a time takes longer than computing it.
-  static void prefer_huge_pages([[maybe_unused]] const Tensor& tensor) {
-#ifdef MADV_HUGEPAGE
-    constexpr uintptr_t kPage = 2 << 20;
-    const uintptr_t bytes = tensor.numel() * tensor.element_size();
-    if (bytes < 2 * kPage) return;
-    const auto start = reinterpret_cast<uintptr_t>(tensor.data_ptr());
-    const uintptr_t first = (start + kPage - 1) / kPage * kPage;
-    madvise(reinterpret_cast<void*>(first), (start + bytes - first) / kPage * kPage, MADV_HUGEPAGE);
-#endif
   }
 
   const char* op_;

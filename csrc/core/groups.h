@@ -23,6 +23,11 @@ struct GroupTable {
   const int64_t* starts;
   const int64_t* members;
 
+  // The key of a group some way on, for a kernel to prefetch.
+  INLINE int64_t key_after(int64_t index, int64_t steps) const {
+    return keys[smaller(index + steps, *count - 1)];
+  }
+
   INLINE Group operator[](int64_t index) const {
     const int64_t start = starts[index];
     return {index, keys[index], starts[index + 1] - start, start, members + start};

@@ -105,10 +105,10 @@ class Lanes {
   }
 
   // Starts to load memory that a later row will need.
-  INLINE void prefetch(const void* start, int64_t bytes) const {
-    for (int64_t offset = 0; offset < bytes; offset += 64) {
-      __builtin_prefetch(static_cast<const char*>(start) + offset);
-    }
+  static INLINE void prefetch(const void* start, int64_t bytes) {
+    const char* const first = static_cast<const char*>(start);
+    for (int64_t offset = 0; offset < bytes; offset += 64) __builtin_prefetch(first + offset);
+    __builtin_prefetch(first + bytes - 1);
   }
 
  private:

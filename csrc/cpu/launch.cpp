@@ -64,9 +64,12 @@ namespace {
 // A CPU call raises at once, so nothing is ever left to report.
 void check_indices(Tensor) {}
 
+void use_huge_pages(Tensor untouched) { prefer_huge_pages(untouched); }
+
 }  // namespace
 
 DGNN_OP(check_indices, "(Tensor on_device) -> ()")
+DGNN_OP(use_huge_pages, "(Tensor untouched) -> ()")
 
 }  // namespace cpu
 }  // namespace dgnn

@@ -74,7 +74,7 @@ class Lanes {
   }
 
   // Other warps hide the wait.
-  __device__ void prefetch(const void*, int64_t) const {}
+  static __device__ void prefetch(const void*, int64_t) {}
 
  private:
   // A butterfly, which leaves the same bits in every lane.

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from dgnn_fast import ops
+from dgnn_fast.ops._library import new_state
 
 
 class Exact(torch.nn.Module):
@@ -41,7 +42,7 @@ class NodeState(Exact):
         """Register a buffer [nodes, *shape] whose rows start as `blank`."""
         self._blanks[name] = blank
         dtype = dtype or torch.get_default_dtype()
-        self.register_buffer(name, torch.full((self.num_nodes, *shape), blank, dtype=dtype))
+        self.register_buffer(name, new_state((self.num_nodes, *shape), blank, dtype))
 
     def rows(self) -> Iterator[Tensor]:
         """The buffers with a row for each node."""
@@ -71,7 +72,7 @@ class NodeState(Exact):
     def _resize(self, num_nodes: int) -> None:
         for name, blank in self._blanks.items():
             old = getattr(self, name)
-            new = old.new_full((num_nodes, *old.shape[1:]), blank)
+            new = new_state((num_nodes, *old.shape[1:]), blank, old.dtype, old.device)
             new[: len(old)] = old[:num_nodes]
             setattr(self, name, new)
         self.num_nodes = num_nodes

@@ -1,6 +1,6 @@
 """Loads the compiled ops, and attaches their shapes, gradients and version counting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -123,6 +123,16 @@ def autocast_to(state: Tensor, values: Tensor) -> Tensor:
 def sum_dtype(values: Tensor) -> torch.dtype:
     """The dtype in which the kernels sum these values."""
     return torch.promote_types(values.dtype, torch.float32)
+
+
+def new_state(
+    shape: Sequence[int], value: float, dtype: torch.dtype, device: torch.device | str | None = None
+) -> Tensor:
+    """`torch.full`, on huge pages where it is large."""
+    state = torch.empty(shape, dtype=dtype, device=device)
+    if type(state) is Tensor and state.is_cpu:
+        native.use_huge_pages(state)
+    return state.fill_(value)
 
 
 _check_indices = pure("check_indices", lambda _: None)

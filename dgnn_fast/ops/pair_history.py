@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dgnn_fast.errors import InputError
-from dgnn_fast.ops._library import pure
+from dgnn_fast.ops._library import new_state, pure
 
 # The sizes of the structs in csrc/history/rows.h, in 8-byte words. The ops check them.
 HEADER_WORDS, NODE_WORDS, PAIR_WORDS = 26, 114, 8
@@ -167,7 +167,7 @@ def pair_history_delete(
 def _rows(count: int, words: int) -> Tensor:
     # State made during inference must stay writable after it.
     with torch.inference_mode(False):
-        return torch.zeros(count, words, dtype=torch.int64, device="cpu")
+        return new_state((count, words), 0, torch.int64, "cpu")
 
 
 def _with_room(rows: Tensor, count: int, growth: float = 2, limit: int = MOST_ROWS + 1) -> Tensor:

@@ -5,7 +5,7 @@ import torch
 
 from dgnn_fast import ops
 
-CPU_ONLY = ("linear", "history", "profile")
+CPU_ONLY = ("linear", "history", "profile", "huge_pages")
 
 
 @pytest.mark.cpu_kernels
