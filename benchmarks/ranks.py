@@ -9,50 +9,83 @@ import statistics
 import subprocess
 import sys
 import timeit
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest import mock
 
-BATCH_SIZES = (200, 2000, 10_000)
+import torch
+import torch.distributed as dist
+
+from benchmarks.report import duration, markdown
+from benchmarks.workloads import Ours, protocol_of
+from dgnn_fast.data import generate
+from dgnn_fast.data.snapshots import Edges, Timeline
+from dgnn_fast.data.stream import Stream
+from dgnn_fast.tasks import distributed
+from dgnn_fast.tasks.device import CPU
+from dgnn_fast.tasks.settings import Settings
+from dgnn_fast.tasks.snapshots.encoder import Encoder
+from dgnn_fast.tasks.snapshots.inputs import NodeInputs
+from dgnn_fast.tasks.snapshots.state import cut_periods
+from dgnn_fast.tasks.snapshots.training import Trainer
+
+
+def epochs() -> Iterator[tuple[str, int, int, Callable[[], object]]]:
+    """The name of a job, its batch size, its steps, and an epoch of it."""
+    wikipedia = protocol_of("Wikipedia, 172 features", Path(os.environ["DGNN_FAST_DATA"]))
+    events = generate.large_stream(200_000, 50_000)
+    generated = Stream(events.src, events.dst, events.time, events.features.numbers.astype("f4"))
+    for name, stream, nodes in (
+        ("DGNN-MN, generated", generated, events.num_nodes),
+        ("DGNN-MN, Wikipedia", wikipedia.train, wikipedia.num_nodes),
+    ):
+        for size in (200, 2000, 10_000):
+            torch.manual_seed(0)
+            ours = Ours(stream, nodes, device="cpu", batch_size=size)
+            yield name, size, len(ours.epochs.ends), ours.train_epoch
+    periods = cut_periods(Timeline(0, 6100), Edges.of(events), None)
+    snapshots = [period.snapshot for period in periods]
+    inputs = NodeInputs.fit(events, snapshots, slice(None), literal=False)
+    for size in (2, 8):
+        settings = Settings(model="dedgcn", batch_size=size)
+        encoder = Encoder.untrained(inputs, settings, CPU)
+        trainer = Trainer(encoder, snapshots, len(snapshots), settings)
+        yield "DEDGCN, generated", size, trainer.steps, lambda trainer=trainer: trainer.epoch(0)
+
+
+def bytes_sent(epoch: Callable[[], object]) -> int:
+    with (
+        mock.patch.object(dist, "all_reduce", wraps=dist.all_reduce) as sums,
+        mock.patch.object(dist, "all_to_all_single", wraps=dist.all_to_all_single) as swaps,
+    ):
+        epoch()
+    sent = [c.args[0] for c in sums.call_args_list] + [c.args[1] for c in swaps.call_args_list]
+    return sum(tensor.nbytes for tensor in sent)
 
 
 def measure() -> None:
-    import torch
-
-    from benchmarks.workloads import Ours, protocol_of
-    from dgnn_fast.tasks import distributed
-
-    protocol = protocol_of("Wikipedia, 172 features", Path(os.environ["DGNN_FAST_DATA"]))
-    figures = []
-    with distributed.session(torch.device("cpu")):
-        for batch_size in BATCH_SIZES:
-            torch.manual_seed(0)
-            ours = Ours(protocol.train, protocol.num_nodes, device="cpu", batch_size=batch_size)
-            sent = []
-
-            def counting(exchange, sent=sent):
-                return lambda tensor: sent.append(tensor.nbytes) or exchange(tensor)
-
-            exchanges = {n: counting(getattr(distributed, n)) for n in ("gather", "sum_across")}
-            with mock.patch.multiple(distributed, **exchanges):
-                ours.train_epoch()
-            seconds = statistics.median(timeit.repeat(ours.train_epoch, number=1, repeat=3))
-            figures.append((seconds, sum(sent) / len(ours.epochs.ends)))
-    if distributed.is_writer():
-        print(json.dumps(figures))
+    with distributed.session(CPU):
+        for name, size, steps, epoch in epochs():
+            sent = bytes_sent(epoch) / steps
+            seconds = statistics.median(timeit.repeat(epoch, number=1, repeat=3))
+            if distributed.is_writer():
+                print(json.dumps([name, size, seconds, sent]))
 
 
 def launch(ranks: int) -> list:
     torchrun = ["torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     command = [*torchrun, "--nproc-per-node", str(ranks), "-m", "benchmarks.ranks", "measure"]
     environment = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    return json.loads(subprocess.check_output([sys.executable, "-m", *command], env=environment))
+    output = subprocess.check_output([sys.executable, "-m", *command], env=environment)
+    return [json.loads(line) for line in output.splitlines()]
 
 
 def main() -> None:
-    print("| batch | one rank | two ranks | ratio | handed over a step by each rank |")
-    print("| --- | --- | --- | --- | --- |")
-    for size, (one, _), (two, sent) in zip(BATCH_SIZES, launch(1), launch(2), strict=True):
-        print(f"| {size:,} | {one:.2f} s | {two:.2f} s | {one / two:.2f}× | {sent / 1e6:.1f} MB |")
+    rows = [["epoch", "batch", "one rank", "two ranks", "ratio", "sent a step by a rank"]]
+    for (name, size, one, _), (*_, two, sent) in zip(launch(1), launch(2), strict=True):
+        figures = duration(one), duration(two), f"{one / two:.2f}×", f"{sent / 1e6:.1f} MB"
+        rows.append([name, f"{size:,}", *figures])
+    print(markdown(rows))
 
 
 if __name__ == "__main__":

@@ -18,15 +18,35 @@ struct Ends {
   INLINE int64_t other(int64_t item) const { return own(item ^ 1); }
 };
 
+// The nodes whose state one of several processes keeps: those that leave `part`, divided by
+// `parts`.
+struct Share {
+  int64_t part = 0, parts = 1;
+  double per_part = 1;  // 1 / parts, as a 64-bit division is slow on both devices
+
+  static Share checked(const Call& call, int64_t part, int64_t parts) {
+    call.require(0 <= part && part < parts, "part must be from 0 to parts - 1");
+    return {part, parts, 1.0 / parts};
+  }
+
+  // The node, or kNoKey for another process's.
+  INLINE int64_t keep(int64_t node) const {
+    if (parts == 1) return node;
+    const auto rounds = static_cast<int64_t>((node + 0.5) * per_part);
+    return node | (kNoKey * (node - rounds * parts != part));
+  }
+};
+
 // Checks both ends of each event, and groups them by node.
-inline Groups group_ends(const Launch& run, const Tensor& src, const Tensor& dst, int64_t nodes) {
+inline Groups group_ends(const Launch& run, const Tensor& src, const Tensor& dst, int64_t nodes,
+                         Share share = {}) {
   run.check_range(src, nodes, "src");
   run.check_range(dst, nodes, "dst");
   const int64_t items = 2 * src.numel();
   const Buffer<int64_t> buffer = run.buffer<int64_t>(items);
   int64_t* const keys = buffer.data;
   const Ends ends{data<int64_t>(src), data<int64_t>(dst)};
-  run.items(items, [=] KERNEL(int64_t item) { keys[item] = ends.own(item); });
+  run.items(items, [=] KERNEL(int64_t item) { keys[item] = share.keep(ends.own(item)); });
   return run.group_by(keys, items, nodes);
 }
 

@@ -122,7 +122,8 @@ std::tuple<Tensor, Tensor, Tensor> memory_read(Tensor message, Tensor cell, Tens
 
 void memory_write(Tensor message, Tensor cell, Tensor active, Tensor last_time, Tensor nodes,
                   Tensor new_hidden, Tensor new_cell, Tensor src_rows, Tensor dst_rows, Tensor t,
-                  std::optional<Tensor> features, Tensor frequencies, bool both_ends) {
+                  std::optional<Tensor> features, Tensor frequencies, bool both_ends, int64_t part,
+                  int64_t parts) {
   const Launch run("memory_write", message);
   const Memory memory(run, message, cell, active);
   const Clock clock = run.clock(last_time, "last_time", {memory.nodes});
@@ -144,12 +145,13 @@ void memory_write(Tensor message, Tensor cell, Tensor active, Tensor last_time, 
   run.check_range(src_rows, rows, "src_rows");
   run.check_range(dst_rows, rows, "dst_rows");
 
+  const Share share = Share::checked(run, part, parts);
   const Ends ends{data<int64_t>(src_rows), data<int64_t>(dst_rows)};
   const Buffer<int64_t> buffer = run.buffer<int64_t>(2 * events);
   int64_t* const keys = buffer.data;
   const int64_t* const ids = data<int64_t>(nodes);
   run.items(2 * events, [=] KERNEL(int64_t item) {
-    keys[item] = both_ends || item % 2 == 0 ? ids[ends.own(item)] : kNoKey;
+    keys[item] = both_ends || item % 2 == 0 ? share.keep(ids[ends.own(item)]) : kNoKey;
   });
   const Groups groups = run.group_by(keys, 2 * events, memory.nodes);
   run.dispatch([&](auto type) {
@@ -164,9 +166,10 @@ void memory_write(Tensor message, Tensor cell, Tensor active, Tensor last_time, 
 
 DGNN_OP(memory_read,
         "(Tensor message, Tensor cell, Tensor active, Tensor nodes) -> (Tensor, Tensor, Tensor)")
-DGNN_OP(memory_write,
-        "(Tensor(a!) message, Tensor(b!) cell, Tensor(c!) active, Tensor(d!) last_time, "
-        "Tensor nodes, Tensor new_hidden, Tensor new_cell, Tensor src_rows, Tensor dst_rows, "
-        "Tensor t, Tensor? features, Tensor frequencies, bool both_ends) -> ()")
+DGNN_OP(
+    memory_write,
+    "(Tensor(a!) message, Tensor(b!) cell, Tensor(c!) active, Tensor(d!) last_time, "
+    "Tensor nodes, Tensor new_hidden, Tensor new_cell, Tensor src_rows, Tensor dst_rows, "
+    "Tensor t, Tensor? features, Tensor frequencies, bool both_ends, int part, int parts) -> ()")
 
 }  // namespace dgnn

@@ -30,6 +30,8 @@ struct ToLevel {
   T* rows;
   int64_t width;
 
+  KERNEL void prefetch(const GroupTable&, int64_t) const {}
+
   KERNEL T* open(Group group, double paths, int64_t newest, Lanes lanes) const {
     T* const row = rows + group.index * width;
     if (lanes.first()) parcels[group.index] = {row, paths, newest};
@@ -44,6 +46,15 @@ struct ToMailbox {
   Mailbox box;
   Time* stamps;
   Clock clock;
+
+  // In a large graph every receiver is a cache miss, and its count says where its next slot is.
+  KERNEL void prefetch(const GroupTable& receivers, int64_t index) const {
+    Lanes::prefetch(box.count + receivers.key_after(index, 12), 1);
+    const int64_t node = receivers.key_after(index, 4);
+    const int64_t slot = Ring(box.slots, box.count[node] + 1).newest;
+    Lanes::prefetch(box.at<T>(node, slot), box.width * sizeof(T));
+    Lanes::prefetch(stamps + node * box.slots + slot, 1);
+  }
 
   KERNEL T* open(Group group, double, int64_t newest, Lanes lanes) const {
     const int64_t slot = advance(box.count + group.key, box.slots, 1, lanes).newest;
@@ -94,7 +105,9 @@ void deliver(const Launch& run, const Groups& groups, int64_t width, Source sour
   using Weighted = Term<Row, Sum<T>>;
   const Buffer<Weighted> buffer = run.buffer<Weighted>(groups.items);
   Weighted* const all_terms = buffer.data;
+  const GroupTable table = groups.table;
   run.groups<T>(groups, width, [=] KERNEL(Group group, Lanes lanes) {
+    target.prefetch(table, group.index);
     int64_t newest = INT64_MIN;
     const double paths = lanes.tally<double>(group.size, [&](int64_t member) {
       const auto& parcel = source.parcel(group.members[member]);
@@ -132,7 +145,8 @@ Level<Sum<T>> deliver_to_level(const Launch& run, const Groups& groups, int64_t 
 }
 
 // Groups the items of FromSenders by the node that they reach.
-Groups route(const Launch& run, Neighbors rings, const Groups& seeds, const Groups& senders) {
+Groups route(const Launch& run, Neighbors rings, const Groups& seeds, const Groups& senders,
+             Share share) {
   const int64_t seed_items = seeds.capacity, items = seed_items + senders.capacity * rings.slots;
   const Buffer<int64_t> buffer = run.buffer<int64_t>(items);
   int64_t* const keys = buffer.data;
@@ -142,11 +156,16 @@ Groups route(const Launch& run, Neighbors rings, const Groups& seeds, const Grou
       senders.capacity,
       [=] KERNEL(int64_t index) {
         if (index < seed_items)
-          keys[index] = index < *from_seeds.count ? from_seeds.keys[index] : kNoKey;
+          keys[index] = index < *from_seeds.count ? share.keep(from_seeds.keys[index]) : kNoKey;
         int64_t* const sent = keys + seed_items + index * rings.slots;
         const int64_t node = index < *from_senders.count ? from_senders.keys[index] : kNoKey;
+        if (node != kNoKey) {
+          const int64_t later = from_senders.key_after(index, 8) * rings.slots;
+          Lanes::prefetch(rings.ids + later, rings.slots * sizeof(int64_t));
+          Lanes::prefetch(rings.times + later, rings.slots * sizeof(Time));
+        }
         for (int64_t slot = 0; slot < rings.slots; ++slot) {
-          sent[slot] = node == kNoKey ? kNoKey : rings.live(node, slot);
+          sent[slot] = node == kNoKey ? kNoKey : share.keep(rings.live(node, slot));
         }
       },
       rings.slots);
@@ -156,13 +175,14 @@ Groups route(const Launch& run, Neighbors rings, const Groups& seeds, const Grou
 
 template <typename T>
 void travel(const Launch& run, const Groups& ends, FromEvents<T> events, Neighbors rings,
-            int64_t hops, double decay, ToMailbox<T> mailboxes) {
+            int64_t hops, double decay, Share share, ToMailbox<T> mailboxes) {
   const int64_t width = events.width;
   if (hops == 0) return deliver<T, T>(run, ends, width, events, mailboxes);
   const Level<Sum<T>> seeds = deliver_to_level<T, T>(run, ends, width, events);
   Level<Sum<T>> senders = seeds;
   for (int64_t hop = 1;; ++hop) {
-    const Groups receivers = route(run, rings, seeds.groups, senders.groups);
+    const Groups receivers =
+        route(run, rings, seeds.groups, senders.groups, hop == hops ? share : Share{});
     const FromSenders<Sum<T>> source{seeds.parcels.data, senders.parcels.data,
                                      seeds.groups.capacity, 1.0 / rings.slots, decay};
     if (hop == hops) return deliver<T, Sum<T>>(run, receivers, width, source, mailboxes);
@@ -172,7 +192,7 @@ void travel(const Launch& run, const Groups& ends, FromEvents<T> events, Neighbo
 
 void propagate(Tensor mail, Tensor mail_time, Tensor count, Tensor neighbors, Tensor neighbor_time,
                Tensor deleted_at, Tensor src, Tensor dst, Tensor values, Tensor t, int64_t hops,
-               double decay) {
+               double decay, int64_t part, int64_t parts) {
   const Launch run("propagate", mail);
   const Mailbox box(run, mail, count);
   const Clock clock = run.clock(mail_time, "mail_time", {box.nodes, box.slots});
@@ -190,11 +210,12 @@ void propagate(Tensor mail, Tensor mail_time, Tensor count, Tensor neighbors, Te
   run.require(hops == 0 || hops * std::log10(rings.slots) < 280, hops, " hops over ", rings.slots,
               " neighbours make more paths than float64 can count");
 
-  const Groups ends = group_ends(run, src, dst, box.nodes);
+  const Share share = Share::checked(run, part, parts);
+  const Groups ends = group_ends(run, src, dst, box.nodes, hops == 0 ? share : Share{});
   run.dispatch([&](auto type) {
     using T = decltype(type);
     travel<T>(run, ends, {data<T>(values), data<Time>(t), clock, box.width}, rings, hops, decay,
-              {box, data<Time>(mail_time), clock});
+              share, {box, data<Time>(mail_time), clock});
   });
 }
 
@@ -203,6 +224,6 @@ void propagate(Tensor mail, Tensor mail_time, Tensor count, Tensor neighbors, Te
 DGNN_OP(propagate,
         "(Tensor(a!) mail, Tensor(b!) mail_time, Tensor(c!) count, Tensor neighbors, "
         "Tensor neighbor_time, Tensor deleted_at, Tensor src, Tensor dst, Tensor values, Tensor t, "
-        "int hops, float decay) -> ()")
+        "int hops, float decay, int part=0, int parts=1) -> ()")
 
 }  // namespace dgnn

@@ -10,8 +10,15 @@ from dgnn_fast import nn, ops
 from dgnn_fast.nn.memory import Recalled
 from dgnn_fast.nn.state import NodeState
 
-# Stands in for `DGNNMN.encode`, to spread it over pieces or processes.
-Encoder = Callable[[Tensor], tuple[Recalled | None, Tensor]]
+# Stands in for `DGNNMN.encode_distinct`, to spread it over pieces or processes.
+Encoder = Callable[[Tensor], tuple[Recalled | None, Tensor, Tensor]]
+
+
+class Share(NamedTuple):
+    """Of several processes, each keeps the memory and mail where `node % parts == part`."""
+
+    part: int = 0
+    parts: int = 1
 
 
 class Encoded(NamedTuple):
@@ -31,6 +38,7 @@ class DGNNMN(torch.nn.Module):
     """
 
     edge_projection: Tensor
+    share = Share()
 
     def __init__(
         self,
@@ -72,11 +80,9 @@ class DGNNMN(torch.nn.Module):
             for weight in part.parameters():
                 weight.data *= 0.5 if weight.dim() > 1 else 1
 
-    def forward(
-        self, src: Tensor, candidates: Tensor, encoder: Encoder | None = None
-    ) -> tuple[Tensor, Encoded]:
+    def forward(self, src: Tensor, candidates: Tensor) -> tuple[Tensor, Encoded]:
         """Logits for `src` [n] against `candidates` [n] or [n, c]. Changes no state."""
-        encoded = self.encode_pairs(src, candidates, encoder)
+        encoded = self.encode_pairs(src, candidates)
         logits = self.scorer(encoded.embeddings, encoded.src_rows, encoded.dst_rows)  # §5.4
         return logits.view(candidates.shape), encoded
 
@@ -102,7 +108,9 @@ class DGNNMN(torch.nn.Module):
         memory, z, src_rows, dst_rows = encoded or self.encode_pairs(src, dst)
         dst_rows = dst_rows[:, 0].contiguous()
         if self.memory is not None and memory is not None:
-            self.memory.write(memory, src_rows, dst_rows, t, features)  # eqs. 1, 2 and 4
+            self.memory.write(
+                memory, src_rows, dst_rows, t, features, self.share
+            )  # eqs. 1, 2 and 4
         z = z.to(self.mailbox.mail.dtype)  # autocast may have narrowed it
         mail = z.index_select(0, src_rows) + z.index_select(0, dst_rows)  # eq. 6
         if self.edge_dim:
@@ -112,7 +120,8 @@ class DGNNMN(torch.nn.Module):
                 self.edge_projection if self.memory is None else self.memory.edge_projection
             )
             mail += ops.linear(features, projection, by_input=True)
-        self.mailbox.propagate(self.neighbors, src, dst, mail, t, self.hops, self.decay)  # eq. 7
+        route = self.hops, self.decay, self.share
+        self.mailbox.propagate(self.neighbors, src, dst, mail, t, *route)  # eq. 7
         self.neighbors.push(src, dst, t)
 
     def embed(self, nodes: Tensor) -> Tensor:
@@ -158,6 +167,11 @@ class DGNNMN(torch.nn.Module):
         for state in self.states():
             state.grow(num_nodes)
 
+    def encode_distinct(self, ids: Tensor) -> tuple[Recalled | None, Tensor, Tensor]:
+        """`encode` for the distinct nodes among `ids`, and each id's row in its results."""
+        nodes, rows = ops.distinct(ids, self.num_nodes)
+        return *self.encode(nodes), rows
+
     def encode_pairs(
         self, src: Tensor, candidates: Tensor, encoder: Encoder | None = None
     ) -> Encoded:
@@ -166,7 +180,6 @@ class DGNNMN(torch.nn.Module):
         if src.dim() != 1 or candidates.dim() not in (1, 2) or candidates.shape[0] != count:
             raise ValueError("src must be [n], and its destinations [n] or [n, candidates]")
         ids = torch.cat((src, candidates.flatten()))
-        nodes, rows = ops.distinct(ids, self.num_nodes)
         columns = candidates.shape[1] if candidates.dim() == 2 else 1
-        memory, embeddings = (encoder or self.encode)(nodes)
+        memory, embeddings, rows = (encoder or self.encode_distinct)(ids)
         return Encoded(memory, embeddings, rows[:count], rows[count:].view(count, columns))

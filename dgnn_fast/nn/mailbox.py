@@ -44,11 +44,12 @@ class Mailbox(NodeState):
         t: Tensor,
         hops: int = 2,
         decay: float = 1.0,
+        share: tuple[int, int] = (0, 1),
     ) -> None:
         """Send each event's mail `hops` steps from both ends. A receiver gets their mean."""
         state = self.mail, self.mail_time, self.count
         rings = ring.neighbors, ring.neighbor_time, ring.deleted_at
-        ops.propagate(*state, *rings, src, dst, mail, self.times(t), hops, decay)
+        ops.propagate(*state, *rings, src, dst, mail, self.times(t), hops, decay, share)
 
     def read(self, nodes: Tensor, positions: bool = False) -> tuple[Tensor, Tensor]:
         """Mails [n, slots, dim], newest first, and a mask; `positions` adds the encoding."""

@@ -84,13 +84,17 @@ class Memory(NodeState):
         dst_rows: Tensor,
         t: Tensor,
         features: Tensor | None = None,
+        share: tuple[int, int] = (0, 1),
         both_ends: bool = True,
     ) -> None:
-        """As `observe`, for events between rows of a memory that was already read."""
+        """As `observe`, for events between rows of a memory that was already read.
+
+        Only the nodes where `node % share[1] == share[0]` are written.
+        """
         state = self.message, self.cell, self.active, self.last_time
         features = None if features is None else autocast_to(self.cell, features)
         events = src_rows, dst_rows, self.times(t), features
-        memory_write(*state, *recalled, *events, self.time_encoder.frequencies, both_ends)
+        memory_write(*state, *recalled, *events, self.time_encoder.frequencies, both_ends, *share)
 
     @torch.no_grad()
     def notify(self, nodes: Tensor, values: Tensor, t: Tensor) -> None:

@@ -54,11 +54,15 @@ def propagate(
     t: Tensor,
     hops: int = 2,
     decay: float = 1.0,
+    share: tuple[int, int] = (0, 1),
 ) -> None:
     """Send each event's mail to both ends, and from each along up to `hops` recent neighbours.
 
     A receiver gets one mail: the mean over all paths of `decay ** steps * values[event]`, stamped
-    with the newest of their times.
+    with the newest of their times. With `share`, only receivers where
+    `node % share[1] == share[0]` are written.
     """
     rings = neighbors, neighbor_time, deleted_at
-    _propagate(mail, mail_time, count, *rings, src, dst, autocast_to(mail, values), t, hops, decay)
+    _propagate(
+        mail, mail_time, count, *rings, src, dst, autocast_to(mail, values), t, hops, decay, *share
+    )

@@ -1,6 +1,8 @@
 """Several processes under torchrun. With one process, every call here is a no-op."""
 
-from collections.abc import Iterator
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -35,11 +37,27 @@ def session(device: torch.device) -> Iterator[None]:
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    with _threads_that_do_not_preempt():
+        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     try:
         yield
     finally:
         dist.destroy_process_group()
+
+
+@contextmanager
+def _threads_that_do_not_preempt() -> Iterator[None]:
+    """When every core is busy, gloo's socket thread can preempt the holder of a lock, and then
+    spins on it for a whole time slice. Threads made in this block inherit a policy that does not.
+    """
+    if sys.platform != "linux" or os.sched_getscheduler(0) != os.SCHED_OTHER:
+        yield
+        return
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def share(count: int) -> slice:
@@ -59,10 +77,22 @@ def agreed(figure: float) -> float:
     return float(sum_across(torch.tensor(figure, dtype=torch.float64))) / world_size()
 
 
-def gather(rows: Tensor) -> Tensor:
-    """The ranks' rows, which must be equally many, one rank after another."""
+def sum_later(tensors: Sequence[Tensor]) -> Callable[[], Sequence[Tensor]]:
+    """Start to sum these over the ranks. The result waits, and gives them, perhaps joined flat."""
     if world_size() == 1:
-        return rows
-    everyone = rows.new_empty(world_size() * len(rows), *rows.shape[1:])
-    dist.all_gather(list(everyone.chunk(world_size())), rows.contiguous())
-    return everyone
+        return lambda: tensors
+    flat = torch.cat([tensor.flatten() for tensor in tensors])
+    work = dist.all_reduce(flat, async_op=True)
+    return lambda: work.wait() and [flat]
+
+
+def swap_rows(rows: Tensor, counts: list[int]) -> Tensor:
+    """Send `rows` to every other rank, and get `counts[r]` from rank r: 0 from this one.
+
+    An all-gather would need equal counts, and on gloo it takes three times as long.
+    """
+    received = rows.new_empty(sum(counts), *rows.shape[1:])
+    sent = rows.expand(world_size() - 1, *rows.shape).flatten(0, 1).contiguous()
+    sizes = [len(rows) * (other != rank()) for other in range(world_size())]
+    dist.all_to_all_single(received, sent, counts, sizes)
+    return received

@@ -39,7 +39,8 @@ class FlatAdam:
 
         With `shared=False`, every rank has the whole loss, and nothing is exchanged.
         """
-        self.descend(self.differentiate(loss), shared)
+        gradients = self.differentiate(loss)
+        self.descend(distributed.sum_later(gradients)() if shared else gradients)
 
     def differentiate(self, output: Tensor | None, pull: Tensor | None = None) -> Sequence[Tensor]:
         """The gradients of a loss, or of any output given the loss's gradient for it."""
@@ -47,10 +48,7 @@ class FlatAdam:
             return [torch.zeros_like(self.weights)]
         return torch.autograd.grad(output, self.parameters, pull, materialize_grads=True)
 
-    def descend(self, gradients: Sequence[Tensor], shared: bool = True) -> None:
-        """Move the weights, after summing the gradients across ranks if they are `shared`."""
-        if shared and distributed.world_size() > 1:
-            gradients = [distributed.sum_across(torch.cat([part.flatten() for part in gradients]))]
+    def descend(self, gradients: Sequence[Tensor]) -> None:
         state = self.weights, self.mean, self.square, self.steps
         adam_step(*state, gradients, self._rate, self.weight_decay)
         torch.autograd.graph.increment_version(self.parameters)

@@ -50,6 +50,30 @@ def test_propagate_is_the_mean_over_listed_paths(device, hops, size):
         assert box.mail_time[node, 0] == newest
 
 
+@pytest.mark.parametrize("hops", [0, 2])
+def test_a_share_writes_its_own_nodes_as_the_whole_would_and_no_others(device, hops):
+    x = Inputs(device, rows=12, nodes=20)
+    ring, memory = nn.RecentNeighbors(x.nodes, 3).to(device), nn.Memory(x.nodes, 5).to(device)
+    ring.push(x.ids(), x.ids(), x.times(x.rows))
+    src, dst, mail, t = x.ids(), x.ids(), x.values(x.rows, x.width), x.times(x.rows)
+    everyone = torch.arange(x.nodes, device=device)
+    recalled = everyone, x.values(x.nodes, 5), x.values(x.nodes, 5)
+
+    def state(share):
+        box = nn.Mailbox(x.nodes, 2, x.width).to(device)
+        box.propagate(ring, src, dst, mail, t, hops, share=share)
+        memory.reset()
+        memory.write(recalled, src, dst, t, share=share)
+        return [rows.clone() for rows in (*box.rows(), *memory.rows())]
+
+    for part in range(3):
+        own = everyone % 3 == part
+        for shared, whole in zip(state((part, 3)), state((0, 1)), strict=True):
+            assert torch.equal(shared[own], whole[own]) and not shared[~own].any()
+    with pytest.raises(ValueError, match="part must be"):
+        state((3, 3))
+
+
 @pytest.mark.cpu_kernels
 def test_very_many_hops_stay_finite_or_are_refused(device):
     x = Inputs(device, rows=60, nodes=5)

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import dgnn_fast
 
-LAUNCH = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--standalone"]
+LAUNCH = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 COMMON = {"device": "cpu", "width": 16, "epochs": 2}
 JOBS = {
@@ -35,9 +35,19 @@ def file(tmp_path_factory):
     return path
 
 
-def launch(file, out, options, *flags):
+def launch(file, out, options, *flags, ranks=2):
     given = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    command = [*LAUNCH, "--local-addr", "127.0.0.1", "-m", "dgnn_fast", "train", file, "--out", out]
+    command = [
+        *LAUNCH,
+        f"--nproc-per-node={ranks}",
+        "--local-addr=127.0.0.1",
+        "-m",
+        "dgnn_fast",
+        "train",
+        file,
+        "--out",
+        out,
+    ]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([*command, "--json", *given, *flags], env=ENVIRONMENT, **pipes)
 
@@ -58,6 +68,22 @@ def test_two_ranks_match_one_process(file, tmp_path, job):
     else:
         together = dgnn_fast.load(tmp_path / "run")
         assert_allclose(together.embed(range(60)), alone.embed(range(60)), atol=2e-4)
+
+
+@pytest.mark.parametrize("memory", [True, False])
+def test_three_ranks_match_where_one_owns_no_node_of_a_batch_and_in_a_long_tie(tmp_path, memory):
+    rows = np.column_stack((*np.random.default_rng(0).integers(7, size=(2, 90)), np.arange(90)))
+    rows[10:40, 2] = 10
+    np.savetxt(file := tmp_path / "events.csv", rows, "%d", ",", header="src,dst,time", comments="")
+    options = COMMON | JOBS["paper"] | {"batch_size": 2, "learning_rate": 1e-3}
+    flags = [] if memory else ["--no-memory"]
+    shared = result(launch(file, tmp_path / "run", options, *flags, ranks=3))
+    alone = dgnn_fast.fit(file, memory=memory, **options)
+    assert_allclose(dgnn_fast.load(tmp_path / "run").embed(), alone.embed(), atol=2e-4)
+    curves = (metrics["curves"]["dgnn-mn"] for metrics in (shared, alone.metrics))
+    for got, wanted in zip(*curves, strict=True):
+        for name in ("loss", "validation")[: 1 + memory]:  # With no memory, rounding parts ties.
+            assert got[name] == pytest.approx(wanted[name], abs=1e-4)
 
 
 def test_a_dead_rank_ends_the_job_and_resume_finishes_it(file, tmp_path):

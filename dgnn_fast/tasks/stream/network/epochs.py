@@ -11,7 +11,6 @@ from torch.nn.functional import softplus
 from dgnn_fast import ops
 from dgnn_fast.data.stream import Stream
 from dgnn_fast.models.dgnn_mn import DGNNMN
-from dgnn_fast.tasks import distributed
 from dgnn_fast.tasks.device import to_device
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.optimizer import FlatAdam
@@ -68,7 +67,7 @@ class Epochs:
         self._chunks = list(_chunks(plan_moves(ends, batch_size), self.max_rows))
         self._features: tuple[slice, torch.Tensor] | None = None
         self.steps = Steps(network, optimizer, precision)
-        if self.steps.device.type == "cuda" and distributed.world_size() == 1:
+        if self.steps.device.type == "cuda" and network.share.parts == 1:
             shapes = batch_size, self.max_rows
             note = (hooks or Hooks()).note
             self.steps = GraphedSteps(network, optimizer, precision, *shapes, note=note)

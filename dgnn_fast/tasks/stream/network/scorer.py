@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from dgnn_fast.models.dgnn_mn import DGNNMN, Encoded
 from dgnn_fast.tasks.device import seeded, to_device
 from dgnn_fast.tasks.stream.network.batches import batch_ends
 from dgnn_fast.tasks.stream.network.cache import MAX_IDS, NodeCache
-from dgnn_fast.tasks.stream.network.encoders import encode_in_pieces
+from dgnn_fast.tasks.stream.network.encoders import PIECE, inference_encoder
 from dgnn_fast.tasks.stream.network.pending import Pending
 
 # Turns embeddings and the rows [n, c] that some queries ask for into their answers.
@@ -64,7 +63,7 @@ class NetworkScorer:
         self.device = network.scorer.weight.device
         self._pending = Pending(network.edge_dim)
         self._undo: tuple[Tensor, list[Tensor]] | None = None
-        self._encoder = partial(encode_in_pieces, network)
+        self._encoder = inference_encoder(network)
         self._sides = NodeCache(network.scorer.sides.bias)
         # A correction that validation turned down is all zeros, and need not be computed.
         self.silent = not (network.scorer.weight.any() or network.scorer.bias.any())
@@ -105,7 +104,7 @@ class NetworkScorer:
         """Embeddings [n, width] after every event so far, the pending ones included."""
         with torch.no_grad():
             self._preview()
-            return self._to_host(self._encoder(self._tensor(nodes))[1])
+            return self._to_host(self._embed(nodes))
 
     def recent_partners(self, nodes: np.ndarray) -> np.ndarray:
         """Each node's ring [n, size] after every event so far, with -1 where it is empty."""
@@ -135,7 +134,11 @@ class NetworkScorer:
         return self.network.scorer(embeddings, rows[:, 0], rows[:, 1:])
 
     def _compute_sides(self, nodes: np.ndarray) -> Tensor:
-        return self.network.scorer.sides(self._encoder(self._tensor(nodes))[1])
+        return self.network.scorer.sides(self._embed(nodes))
+
+    def _embed(self, nodes: np.ndarray) -> Tensor:
+        pieces = map(self._encoder, self._tensor(nodes).split(PIECE))
+        return torch.cat([embeddings.index_select(0, rows) for _, embeddings, rows in pieces])
 
     def _ask_few(self, nodes: np.ndarray, time: float) -> np.ndarray:
         with torch.no_grad():
@@ -164,8 +167,7 @@ class NetworkScorer:
                 done += piece.shape[0]
                 extra = ends if done == stop else None
                 ids = piece.flatten() if extra is None else torch.cat((piece.flatten(), extra))
-                found, rows = ops.distinct(ids, self.network.num_nodes)
-                memory, embeddings = self._encoder(found)
+                memory, embeddings, rows = self._encoder(ids)
                 answers.append(answer(embeddings, rows[: piece.numel()].view_as(piece)))
                 if extra is not None:
                     src_rows, dst_rows = rows[piece.numel() :].view(2, -1)

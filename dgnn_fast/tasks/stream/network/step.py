@@ -12,7 +12,7 @@ from torch import Tensor
 from dgnn_fast.models.dgnn_mn import DGNNMN
 from dgnn_fast.tasks import distributed
 from dgnn_fast.tasks.optimizer import FlatAdam
-from dgnn_fast.tasks.stream.network.encoders import encode_across_ranks, encode_in_pieces
+from dgnn_fast.tasks.stream.network.encoders import forward_across_ranks, inference_encoder
 
 
 class Batch(NamedTuple):
@@ -44,12 +44,12 @@ class Steps:
         self.network, self.optimizer = network, optimizer
         self.device = optimizer.weights.device
         self._truth = optimizer.weights.new_tensor([1, 0])
-        self._ranks = distributed.world_size()
-        self._encoder = partial(encode_across_ranks, network) if self._ranks > 1 else None
-        self._forward: Callable = network
+        self._forward: Callable = network.forward
+        if network.share.parts > 1:
+            self._forward = partial(forward_across_ranks, network)
         if precision == "bfloat16":
             autocast = torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
-            self._forward = autocast(network.forward)
+            self._forward = autocast(self._forward)
 
     def run(self, chunk: Batch, moves: list[Move]) -> Tensor:
         """Gives the logits [rows, 2] that each event had when it was learnt."""
@@ -65,21 +65,20 @@ class Steps:
     def step(self, batch: Batch, weight: float | Tensor, observe: bool) -> Tensor:
         """Score, differentiate, take in the events, and descend. `weight` scales a row's loss."""
         src, candidates, time, features, offsets = batch
-        output, encoded = self._forward(src, candidates, self._encoder)
+        output, encoded = self._forward(src, candidates)
         logits = output.detach() + offsets
         # The gradient of binary cross-entropy, which is all that a step needs of it.
-        pull = logits.sigmoid().sub_(self._truth).mul_(weight / self._ranks)
-        gradients = self.optimizer.differentiate(output, pull)
+        pull = logits.sigmoid().sub_(self._truth).mul_(weight)
+        gradients = distributed.sum_later(self.optimizer.differentiate(output, pull))
         if observe:
             self.network.observe(src, candidates[:, 0].contiguous(), time, features, encoded)
-        self.optimizer.descend(gradients)
+        self.optimizer.descend(gradients())
         return logits
 
     @torch.no_grad()
     def observe(self, batch: Batch) -> None:
         src, dst = batch.src, batch.candidates[:, 0]
-        encoder = partial(encode_in_pieces, self.network)
-        encoded = self.network.encode_pairs(src, dst, encoder)
+        encoded = self.network.encode_pairs(src, dst, inference_encoder(self.network))
         self.network.observe(src, dst, batch.time, batch.features, encoded)
 
 

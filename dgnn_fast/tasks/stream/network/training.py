@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from dgnn_fast.data.stream import Queries, Stream
+from dgnn_fast.models.dgnn_mn import Share
 from dgnn_fast.tasks import distributed
 from dgnn_fast.tasks.device import choose_device, seeded
 from dgnn_fast.tasks.hooks import Hooks
@@ -76,6 +77,7 @@ def prepare_network(
     if network.node_features is not None and node_features is not None:
         network.node_features.initial[: len(node_features)] = torch.tensor(node_features)
     network.to(choose_device(settings.device))
+    network.share = Share(distributed.rank(), distributed.world_size())
     optimizer = FlatAdam(network.parameters(), preset.learning_rate)
     epochs = Epochs(network, optimizer, train, preset.batch_size, settings.precision, hooks)
     return NetworkScorer(network, config, preset.batch_size), epochs
@@ -109,6 +111,7 @@ def train_network(
         stage = Stage(scorer, epochs, examples, validate, stopping, hooks, settings.seed)
         stage.run(preset.epochs, rates)
 
+    scorer.network.share = Share()
     if stage.stopping.best_epoch == 0:
         scorer.silence()
     scorer.reset()
