@@ -1,6 +1,5 @@
-// Adam with decoupled weight decay, on one flat vector of weights whose gradient comes in
-// parts. The step number and the rate are tensors,
-// so that a CUDA graph can replay it.
+// Adam with decoupled weight decay, on one flat vector of weights whose gradient comes in parts.
+// The step number and the rate are tensors, so that a CUDA graph can replay it.
 #include <vector>
 
 #include "core/device.h"
