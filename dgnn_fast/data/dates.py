@@ -182,7 +182,7 @@ def _parse(words: pa.Array, spelling: str) -> Dates:
 def in_nanoseconds(stamps: np.ndarray) -> np.ndarray:
     """NaT for a date that nanoseconds cannot hold, where a cast would wrap around."""
     held = (stamps >= np.datetime64("1678")) & (stamps < np.datetime64("2262"))
-    return np.where(held, stamps, np.datetime64("NaT")).astype("datetime64[ns]")
+    return np.where(held, stamps, np.datetime64("NaT", "s")).astype("datetime64[ns]")
 
 
 def _roll_over(dates: Dates, codes: np.ndarray, words: pa.Array) -> bool:
