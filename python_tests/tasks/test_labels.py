@@ -142,3 +142,12 @@ def test_the_classifier_learns_what_no_linear_map_can_and_reloads():
     probabilities = Classifier.from_state_dict(classifier.state_dict()).probabilities(x[2500:])
     assert classifier.figures(y[2500:], probabilities)["micro_f1"] > 0.9
     assert len(curve) <= 9 and probabilities[:, 2].max() < 1e-6
+
+
+@pytest.mark.parametrize(("telling", "kept"), [(0, 2), (2, 60)])
+def test_the_classifier_reads_later_inputs_only_if_validation_gains(telling, kept):
+    x = np.random.default_rng(0).normal(size=(500, 60)).astype(np.float32)
+    y = (x[:, telling] > 0).astype(int)
+    classifier, _ = fit_classifier(x[:80], y[:80], x[80:], y[80:], 2, widths=(2, 60), epochs=3)
+    assert len(classifier.mean) == kept
+    assert classifier.figures(y, classifier.probabilities(x))["auc"] > 0.9

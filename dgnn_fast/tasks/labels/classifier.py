@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,7 +85,8 @@ class Classifier(nn.Module):
 
     @torch.no_grad()
     def logits(self, inputs: np.ndarray) -> Tensor:
-        blocks = torch.as_tensor(inputs, dtype=torch.float32).split(ROWS_PER_BLOCK)
+        read = inputs[:, : len(self.mean)]
+        blocks = torch.as_tensor(read, dtype=torch.float32).split(ROWS_PER_BLOCK)
         return torch.cat([self(block) for block in blocks])
 
     def probabilities(self, inputs: np.ndarray) -> np.ndarray:
@@ -121,6 +123,7 @@ def fit_classifier(
     validation_labels: np.ndarray,
     num_classes: int,
     *,
+    widths: Collection[int] = (),
     class_counts: np.ndarray | None = None,
     seed: int = 0,
     epochs: int | None = None,
@@ -130,6 +133,7 @@ def fit_classifier(
 
     Keeps the candidate and the epoch of lowest class-balanced validation loss, and returns it with
     its curve. Where validation has under two of the training classes, training rows stand in.
+    Each of `widths` tries only that many of the first inputs, as later ones may add just noise.
     `class_counts` are the true frequencies, if the rows are a sample that changed them.
     """
     check_classes(labels, num_classes)
@@ -141,19 +145,19 @@ def fit_classifier(
         validation_inputs, judged = inputs, labels
     x, validation_x = _labelled(inputs, labels), _labelled(validation_inputs, judged)
     y, validation_y = labels[labels >= 0].astype(np.int64), judged[judged >= 0].astype(np.int64)
-    deviation, mean = torch.std_mean(torch.as_tensor(x), dim=0)
-
-    fits = []
-    with seeded(seed):
-        for done, candidate in enumerate(CANDIDATES, start=1):
-            classifier = Classifier(x.shape[1], num_classes, candidate.hidden)
-            classifier.mean.copy_(mean)
-            classifier.scale.copy_(torch.where(deviation > 1e-6, deviation, 1.0))
-            curve = _train(
-                classifier, candidate, x, y, validation_x, validation_y, epochs or EPOCHS
-            )
-            fits.append((min(point["validation"] for point in curve), classifier, curve))
-            (hooks or Hooks()).progress("labels", done, len(CANDIDATES))
+    widths, fits = sorted({*widths} - {0}) or [x.shape[1]], []
+    for width in widths:
+        read = np.ascontiguousarray(x[:, :width])
+        deviation, mean = torch.std_mean(torch.as_tensor(read), dim=0)
+        with seeded(seed):
+            for candidate in CANDIDATES:
+                classifier = Classifier(width, num_classes, candidate.hidden)
+                classifier.mean.copy_(mean)
+                classifier.scale.copy_(torch.where(deviation > 1e-6, deviation, 1.0))
+                rows = read, y, validation_x, validation_y
+                curve = _train(classifier, candidate, *rows, epochs or EPOCHS)
+                fits.append((min(point["validation"] for point in curve), classifier, curve))
+                (hooks or Hooks()).progress("labels", len(fits), len(widths) * len(CANDIDATES))
     _, classifier, curve = min(fits, key=lambda fit: fit[0])
 
     classifier.log_prior.copy_(torch.as_tensor(np.log(np.maximum(counts, 1e-9) / counts.sum())))

@@ -98,28 +98,13 @@ class SnapshotLabels:
         return self._joined(given, counts, [embeddings])
 
     def fit(self, train: Labelled, validation: Labelled, **options: Any) -> list[dict[str, float]]:
-        """Fit on more and more groups of inputs, and keep the best on validation.
-
-        Where embeddings say little of the label, their many columns only add noise.
-        """
-        widths = self._widths[-1:] if self.node_inputs.literal else sorted({*self._widths} - {0})
+        """Fit on more and more groups of inputs, and keep the best on validation."""
+        widths = () if self.node_inputs.literal else self._widths
         classes = len(self.classifier.log_prior)
-        fits = [
-            fit_classifier(
-                train[0][:, :width],
-                train[1],
-                validation[0][:, :width],
-                validation[1],
-                classes,
-                **options,
-            )
-            for width in widths
-        ]
-        self.classifier, curve = min(fits, key=lambda fit: min(p["validation"] for p in fit[1]))
+        self.classifier, curve = fit_classifier(
+            *train, *validation, classes, widths=widths, **options
+        )
         return curve
-
-    def probabilities(self, inputs: np.ndarray) -> np.ndarray:
-        return self.classifier.probabilities(inputs[:, : len(self.classifier.mean)])
 
     def _joined(self, *groups: list[np.ndarray]) -> np.ndarray:
         self._widths = np.cumsum([sum(part.shape[1] for part in g) for g in groups]).tolist()

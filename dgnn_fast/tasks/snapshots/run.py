@@ -74,14 +74,14 @@ class SnapshotRun:
         if (labels := self.labels) is None:
             raise InputError("this run was not trained on labels; train with --task node or edge")
         if labels.fixed:
-            return labels.probabilities(labels.node_rows(self.embed(src), src))
+            return labels.classifier.probabilities(labels.node_rows(self.embed(src), src))
         if features is None:
             features = labels.edge_encoder.transform(None, len(src))
         starts = self.state.starts(time, len(src))
         probabilities = np.empty((len(src), len(labels.classifier.log_prior)))
         for history, rows in self.state.pasts(starts):
             inputs = labels.event_rows(history, src[rows], dst[rows], starts[rows], features[rows])
-            probabilities[rows] = labels.probabilities(inputs)
+            probabilities[rows] = labels.classifier.probabilities(inputs)
         return probabilities
 
     def observe(
@@ -196,5 +196,5 @@ class SnapshotRun:
         for period in self.state.walk(periods):
             model.observe(period, labels)
             blocks = model.period_rows(self.state.history, events, period, rows)
-            probabilities += map(model.probabilities, blocks)
+            probabilities += map(model.classifier.probabilities, blocks)
         return model.classifier.figures(labels[rows], np.concatenate(probabilities))

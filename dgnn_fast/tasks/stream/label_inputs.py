@@ -54,6 +54,12 @@ class LabelInputs:
             if self.earlier is not None:
                 self.earlier.settle(events.time[block.stop - 1])
 
+    def optional_width(self, predictor: StreamPredictor) -> int:
+        """How many of the last inputs a classifier may do without: embeddings, beside history."""
+        if predictor.network is None or predictor.history is None:
+            return 0
+        return predictor.network.network.width * (3 if self.kind == "edge" else 1)
+
     def grow(self, num_nodes: int) -> None:
         have = len(self.node_features)
         if num_nodes > have:
@@ -75,11 +81,6 @@ class LabelInputs:
         fixed = self.kind == "fixed"
         ends = np.column_stack([asked.src, asked.dst][: 2 if self.kind == "edge" else 1])
         parts = [self.node_features[end] for end in ends.T]
-        if predictor.network is not None:
-            vectors = predictor.network.embeddings(events, ends, asked.time)
-            parts += list(vectors.swapaxes(0, 1))
-            if self.kind == "edge":
-                parts.append(vectors[:, 0] * vectors[:, 1])
         if predictor.history is not None:
             other = asked.src if fixed else asked.dst
             queries = Queries(asked.src, other[:, None], asked.time)
@@ -91,6 +92,11 @@ class LabelInputs:
             parts.append(np.asarray(asked.features))
         if self.earlier is not None:
             parts.append(self.earlier.features(asked.src, asked.dst, asked.time))
+        if predictor.network is not None:
+            vectors = predictor.network.embeddings(events, ends, asked.time)
+            parts += list(vectors.swapaxes(0, 1))
+            if self.kind == "edge":
+                parts.append(vectors[:, 0] * vectors[:, 1])
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
     def _neighbourhood(self, predictor: StreamPredictor, nodes: np.ndarray) -> list[np.ndarray]:

@@ -159,7 +159,8 @@ def fit_labels(
 
     fit = partial(fit_classifier, seed=settings.seed, epochs=settings.epochs, hooks=hooks)
     parts = x[: len(train)], labels[train], x[len(train) :], labels[validation]
-    model = LabelModel(inputs, *fit(*parts, num_classes, class_counts=class_counts))
+    widths = dim - inputs.optional_width(predictor), dim
+    model = LabelModel(inputs, *fit(*parts, num_classes, widths=widths, class_counts=class_counts))
     if model.fixed:
         return model, model._test_nodes(predictor, events, stream, settings)
     return model, model.evaluate(predictor, stream[cut:], labels[cut:]) if settings.test else {}
