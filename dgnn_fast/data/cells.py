@@ -90,15 +90,18 @@ def _cast_numbers(words: pa.Array) -> np.ndarray:
 
 
 def to_categories(column: Column) -> tuple[np.ndarray, list[str]]:
-    """int32 codes, and the distinct values that they stand for."""
+    """int32 codes, and the values that they stand for, each in its commonest letter case."""
     if column.kind == "vector" and not column.is_text:
         column.fail(0, "is a list, where one value is needed")
     codes, words = column.words()
     encoded = words.dictionary_encode()
+    codes = encoded.indices.to_numpy()[codes]
+    spellings = [_category(word) for word in encoded.dictionary.to_pylist()]
     places: dict[str, int] = {}
-    spelled = (_category(word) for word in encoded.dictionary.to_pylist())
-    merged = np.array([places.setdefault(word, len(places)) for word in spelled], dtype=np.int32)
-    return merged[encoded.indices.to_numpy()][codes], list(places)
+    merged = [places.setdefault(word.casefold(), len(places)) for word in spellings]
+    rarest_first = np.argsort(np.bincount(codes, minlength=len(merged)), kind="stable").tolist()
+    names = {merged[word]: spellings[word] for word in rarest_first}
+    return np.array(merged, np.int32)[codes], [names[place] for place in range(len(places))]
 
 
 def _category(word: str) -> str:

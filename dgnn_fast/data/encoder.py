@@ -41,7 +41,7 @@ class FeatureEncoder:
         for name in ("median", "spread", "mean", "deviation"):
             setattr(self, name, np.asarray(getattr(self, name), dtype=np.float64))
         self._slots = {
-            name: {level: slot for slot, level in enumerate(levels)}
+            name: {level.casefold(): slot for slot, level in enumerate(levels)}
             for name, levels in self.levels.items()
         }
         one_hot = sum(len(levels) + 1 for levels in self.levels.values() if levels)
@@ -143,7 +143,7 @@ class FeatureEncoder:
                 # Only the values present are looked up: a table may have a million levels.
                 present, inverse = np.unique(column, return_inverse=True)
                 names = [raw.levels[name][code] if code >= 0 else "" for code in present.tolist()]
-                chosen = np.array([slots.get(level, len(slots)) for level in names])
+                chosen = np.array([slots.get(level.casefold(), len(slots)) for level in names])
                 out[np.arange(len(out)), start + chosen[inverse]] = 1
                 start += len(slots) + 1
 

@@ -181,7 +181,7 @@ def _why_unused(column: Column) -> str | None:
         if names.is_prose(column.name):
             return "free text"
         cells = column.sample(5000)
-        distinct = len(set(cells))
+        distinct = len({str(cell).casefold() for cell in cells})
         return (
             "too many different values"
             if distinct > min(4 * MAX_LEVELS, max(3, len(cells) / 2))

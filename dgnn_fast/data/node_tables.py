@@ -76,7 +76,8 @@ def labels_by_node(
         for (labels, classes), (_, nodes) in zip(read, parts, strict=True)
         for label in np.unique(labels[(nodes >= 0) & (labels >= 0)])
     }
-    merged = sorted(present, key=lambda value: (isinstance(value, str), value))
+    ordered = sorted(present, key=lambda value: (isinstance(value, str), value))
+    merged = list({str(value).casefold(): value for value in ordered}.values())
     by_node = np.full(num_nodes, -1, np.int64)
     for (labels, classes), (column, nodes) in zip(read, parts, strict=True):
         labels = reclass(labels, classes, merged)
@@ -89,8 +90,10 @@ def labels_by_node(
 
 def reclass(labels: np.ndarray, classes: list[int | str], wanted: list[int | str]) -> np.ndarray:
     """Labels as places in `wanted`; a class that it lacks becomes unknown."""
-    places = {str(value): place for place, value in enumerate(wanted)}
-    return np.array([*(places.get(str(value), -1) for value in classes), -1], np.int64)[labels]
+    places = {str(value).casefold(): place for place, value in enumerate(wanted)}
+    return np.array([*(places.get(str(value).casefold(), -1) for value in classes), -1], np.int64)[
+        labels
+    ]
 
 
 def join_features(

@@ -209,3 +209,16 @@ def test_the_fingerprint_follows_the_content(events, tmp_path):
             read_events(changed, features=events.features.names).fingerprint()
             != events.fingerprint()
         )
+
+
+def test_letter_case_does_not_split_a_category_or_a_class_but_does_an_id():
+    ends = {"src": list("aAaaaa"), "dst": list("bbbbbb"), "time": range(6)}
+    kinds = ["App", "app", "web", "app", "WEB", "web"]
+    events = read_events({**ends, "kind": kinds, "label": kinds})
+    assert events.num_nodes == 3
+    assert events.classes == ("app", "web")
+    assert events.labels.tolist() == [0, 0, 1, 0, 1, 1]
+    encoder = FeatureEncoder.fit(events.features)
+    assert encoder.transform({"kind": ["APP", "Web"]}).tolist() == [[1, 0, 0], [0, 1, 0]]
+    later = read_events({**ends, "kind": kinds, "label": ["Web"] * 6}, like=events)
+    assert later.labels.tolist() == [1] * 6

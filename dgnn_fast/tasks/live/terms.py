@@ -99,10 +99,10 @@ class Terms:
     def class_numbers(self, labels: Any, count: int) -> np.ndarray:
         """Places in `classes`, and -1 for None, NaN, a blank or `unknown`."""
         (values,) = broadcast(("labels",), (labels,), (as_list(labels),), count)
-        places = {category_name(name): place for place, name in enumerate(self.classes)}
+        places = {category_name(name).casefold(): place for place, name in enumerate(self.classes)}
         threshold, numbers = self.options.get("label_threshold"), np.full(count, -1)
         for row, value in enumerate(values):
-            if (name := category_name(value)).lower() in ("", "unknown"):
+            if (name := category_name(value).casefold()) in ("", "unknown"):
                 continue
             try:
                 numbers[row] = places[name] if threshold is None else float(value) > threshold
