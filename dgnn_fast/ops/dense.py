@@ -8,7 +8,7 @@ from torch import Tensor
 from ._library import autograd_function, native
 
 # Outside these sizes torch's own layer is faster, or blocks better for the cache.
-_FEWEST_ROWS, _NARROWEST, _LARGEST_WEIGHT = 16, 16, 1 << 19
+_FEWEST_ROWS, _NARROWEST, _LARGEST_WEIGHT = 16, 2, 1 << 19
 _AVAILABLE = torch.backends.mkldnn.is_available() and native.linear_available(
     torch.empty(0, device="cpu")
 )
