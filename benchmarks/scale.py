@@ -31,7 +31,7 @@ CASES: dict[str, tuple[dict, dict]] = {
     "20M": ({"events": 20_000_000, "nodes": 1_000_000}, {}),
     "darpa": ({}, {}),
 }
-CALLS = ("read", "fit", "save", "load", "score", "recommend", "embed")
+CALLS = ("read", "fit", "save", "load", "score", "recommend", "embed", "evaluate")
 
 
 def write_file(case: str, file: Path) -> None:
@@ -43,6 +43,7 @@ def write_file(case: str, file: Path) -> None:
 def measure(case: str, file: Path, folder: Path) -> dict:
     import dgnn_fast
     import dgnn_fast.tasks.fit  # so that importing is not timed
+    from dgnn_fast.tasks.load import evaluate_run
 
     figures: dict = {}
 
@@ -58,11 +59,13 @@ def measure(case: str, file: Path, folder: Path) -> dict:
     figures |= {"events": len(events), "nodes": events.num_nodes}
     figures["rate"] = model.metrics.get("train_events_per_s")
     src, dst = (events.ids.names(end[-10_000:]) for end in (events.src, events.dst))
-    del model, events
+    model = events = None
     model = timed("load", lambda: dgnn_fast.load(folder / "run"))
     timed("score", lambda: model.score(src, dst, model.now))
     timed("recommend", lambda: model.recommend(src[0]))
     timed("embed", lambda: model.embed(src))
+    model = None
+    timed("evaluate", lambda: evaluate_run(folder / "run", file))
     return figures | {"peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
 
 

@@ -40,10 +40,10 @@ def evaluate(
             raise InputError(f"{run} was not tested when it was trained; give newer events as DATA")
         say("The figures taken when the run was trained.")
     else:
-        from dgnn_fast.tasks.load import load
+        from dgnn_fast.tasks.load import evaluate_run
 
-        model = load(run, device)
-        result, name = model.evaluate(data, protocol=protocol, **reading), model.settings.model
+        result = evaluate_run(run, data, protocol, device, **reading)
+        name = result["model"]
         say(f"{result['summary']}\nTested on {result['part']}.")
     print_json(result) if as_json else print_figures(result, name)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.live.model import Model
@@ -23,6 +24,17 @@ def editing(path: str | os.PathLike[str], device: str = "auto") -> Iterator[Mode
     folder = RunFolder(path)
     with folder.editing() as run:
         yield _as_model(folder, run, device)
+
+
+def evaluate_run(
+    path: str | os.PathLike[str],
+    data: Any,
+    protocol: str | None = None,
+    device: str = "auto",
+    **options: Any,
+) -> dict[str, Any]:
+    """`load(path).evaluate(data)` in half the memory, as the loaded state need not be kept."""
+    return load(path, device)._evaluate(data, protocol, options, in_place=True)
 
 
 def _as_model(folder: RunFolder, run: Run, device: str) -> Model:

@@ -131,6 +131,15 @@ def test_one_event_at_a_time_through_a_small_cache_gives_the_same_scores(device,
     assert_allclose(np.concatenate(got), by_hand(prepare(stream)[0].network, stream), atol=1e-5)
 
 
+def test_a_copy_goes_on_by_itself():
+    stream = make_stream()
+    scorer, later = prepare(stream)[0], stream[30:]
+    scorer.advance(stream[:30])
+    assert_allclose(
+        copy.deepcopy(scorer).advance(later, probes(later)), scorer.advance(later, probes(later))
+    )
+
+
 def test_encoding_in_pieces_changes_nothing(monkeypatch):
     stream = make_stream(90, long_tie=True)
     wanted = by_hand(prepare(stream)[0].network, stream)

@@ -63,13 +63,16 @@ class Engine(Protocol):
 
     def update_nodes(self, nodes: np.ndarray, features: np.ndarray, time: float) -> None: ...
 
+    def tested_part(self) -> Engine:
+        """What the two tests below need, sharing this engine's state. They use that state up."""
+
     def retest(self, events: Events, settings: Settings) -> dict[str, Any]:
-        """`test` figures for the training data, replayed from its start. Changes nothing."""
+        """`test` figures for the training data, replayed from its start."""
 
     def test_later(
         self, events: Events, settings: Settings, known: int, destinations: np.ndarray
     ) -> dict[str, Any]:
-        """`test` figures for later events, after `known` nodes. Changes nothing."""
+        """`test` figures for later events, after `known` nodes."""
 
     def state_dict(self) -> dict[str, Any]: ...
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from dgnn_fast.data import Events
 from dgnn_fast.errors import InputError
-from dgnn_fast.tasks.live.engine import as_stream
+from dgnn_fast.tasks.live.engine import Engine, as_stream
 from dgnn_fast.tasks.live.ledger import REMEMBERED_EVENTS
 from dgnn_fast.tasks.live.present import Present, check_late_policy
 from dgnn_fast.tasks.live.state import LiveState
+from dgnn_fast.tasks.memory import trial_copy
 from dgnn_fast.tasks.settings import Settings
 
 
@@ -64,11 +65,15 @@ def update(live: LiveState, events: Events, late: str, max_gap: Any, rewind: boo
 
 
 def evaluate(
-    live: LiveState, events: Events, settings: Settings, trained_nodes: int
+    live: LiveState, events: Events, settings: Settings, trained_nodes: int, in_place: bool
 ) -> dict[str, Any]:
     """Figures on the training data's test part, or on the events that the run has not seen."""
     if not len(events):
         raise InputError("the data holds no events to test on")
+
+    def engine() -> Engine:
+        return live.engine.tested_part() if in_place else trial_copy(live.engine.tested_part())
+
     hashes = _hashes(live, events)
     if live.journal.ledger.is_first_file(hashes):
         if settings.refit or not settings.test:
@@ -77,7 +82,7 @@ def evaluate(
         events = _without_later_nodes(events, trained_nodes)
         return {
             "part": "the test part of the training data",
-            **live.engine.retest(events, settings),
+            **engine().retest(events, settings),
         }
 
     seen, doubtful = live.journal.ledger.match(events.time, hashes)
@@ -88,7 +93,7 @@ def evaluate(
         raise InputError(f"the run has seen all of these events; {advice}")
     fresh, known = live.in_model_time(events[np.flatnonzero(~seen)]), len(live.terms.ids)
     destinations = live.journal.candidates.destinations()
-    figures = live.engine.test_later(fresh, settings, known, destinations)
+    figures = engine().test_later(fresh, settings, known, destinations)
     return {"part": f"{len(fresh):,} newer events", **figures}
 
 

@@ -177,6 +177,11 @@ class Model:
 
     def evaluate(self, data: Any, *, protocol: str | None = None, **options: Any) -> dict[str, Any]:
         """Test figures on the training data or on newer events. The model stays as it is."""
+        return self._evaluate(data, protocol, options, in_place=False)
+
+    def _evaluate(
+        self, data: Any, protocol: str | None, options: dict[str, Any], in_place: bool
+    ) -> dict[str, Any]:
         settings = replace(self.settings, protocol=protocol or self.settings.protocol)
         if settings != self.settings and settings.task in LABEL_TASKS:
             raise InputError("--protocol is about links, and this run is tested on its labels")
@@ -184,9 +189,11 @@ class Model:
             raise InputError("dyglib holds nodes out of training; choose --protocol when you train")
         with self._lock:
             events = self.read(data, **options)
-            result = later.evaluate(self._live, events, settings, self.origin.profile["nodes"])
+            result = later.evaluate(
+                self._live, events, settings, self.origin.profile["nodes"], in_place
+            )
         result["test"].pop("precision_recall", None)
-        return {**result, "summary": events.summary}
+        return {**result, "model": settings.model, "summary": events.summary}
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the run. Only `overwrite` replaces one that this model did not load or save."""

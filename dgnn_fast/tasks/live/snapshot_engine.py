@@ -92,6 +92,9 @@ class SnapshotEngine:
 
     delete_nodes = update_nodes = delete_edges
 
+    def tested_part(self) -> SnapshotEngine:
+        return self
+
     def retest(self, events: Events, settings: Settings) -> dict[str, Any]:
         return self.run.evaluate(events)
 

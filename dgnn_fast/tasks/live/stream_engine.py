@@ -14,7 +14,6 @@ from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.live.engine import as_stream
-from dgnn_fast.tasks.memory import trial_copy
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.stream.labels import LabelModel
 from dgnn_fast.tasks.stream.pipeline import evaluate_links, train_stream
@@ -105,23 +104,26 @@ class StreamEngine:
         if self.labels is not None:
             self.labels.update_nodes(nodes, features)
 
+    def tested_part(self) -> StreamEngine:
+        return self if self.labels else replace(self, predictor=self.predictor.for_links())
+
     def retest(self, events: Events, settings: Settings) -> dict[str, Any]:
-        trial, stream = self._trial(), as_stream(events, self.edge_encoder)
-        trial.grow(events.num_nodes)
-        if trial.labels is not None:
-            return {"test": trial.labels.test(trial.predictor, events, stream, settings)}
+        stream = as_stream(events, self.edge_encoder)
+        self.grow(events.num_nodes)
+        if self.labels is not None:
+            return {"test": self.labels.test(self.predictor, events, stream, settings)}
         protocol = Protocol(stream, events.num_nodes, settings, undirected=events.undirected)
-        return {"test": evaluate_links(trial.predictor, protocol, settings)}
+        return {"test": evaluate_links(self.predictor, protocol, settings)}
 
     def test_later(
         self, events: Events, settings: Settings, known: int, destinations: np.ndarray
     ) -> dict[str, Any]:
-        trial, stream = self._trial(), as_stream(events, self.edge_encoder)
-        trial._introduce(events, known)
-        if trial.labels is not None:
-            if events.labels is None or trial.labels.fixed:
+        stream = as_stream(events, self.edge_encoder)
+        self._introduce(events, known)
+        if self.labels is not None:
+            if events.labels is None or self.labels.fixed:
                 raise InputError("newer events can test this run only if each carries a label")
-            return {"test": trial.labels.evaluate(trial.predictor, stream, events.labels)}
+            return {"test": self.labels.evaluate(self.predictor, stream, events.labels)}
         protocol = Protocol(
             stream,
             events.num_nodes,
@@ -131,7 +133,7 @@ class StreamEngine:
             known=np.arange(events.num_nodes) < known,
             destinations=destinations,
         )
-        return {"test": protocol.test(trial.predictor, reset=False)}
+        return {"test": protocol.test(self.predictor, reset=False)}
 
     def state_dict(self) -> dict[str, Any]:
         return {name: part.state_dict() for name, part in vars(self).items() if part is not None}
@@ -144,10 +146,6 @@ class StreamEngine:
             state.get("node_encoder") and FeatureEncoder.from_state_dict(state["node_encoder"]),
             state.get("labels") and LabelModel.from_state_dict(state["labels"]),
         )
-
-    def _trial(self) -> StreamEngine:
-        tested = self.predictor if self.labels else self.predictor.for_links()
-        return trial_copy(replace(self, predictor=tested))
 
     def _introduce(self, events: Events, known: int) -> None:
         """A node event for each new node that comes with features, at the file's first time."""

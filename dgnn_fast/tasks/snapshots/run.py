@@ -16,7 +16,6 @@ from dgnn_fast.tasks.clusters import cluster_agreement
 from dgnn_fast.tasks.hooks import Hooks
 from dgnn_fast.tasks.labels.classifier import MAX_CLASSES
 from dgnn_fast.tasks.labels.targets import labels_of
-from dgnn_fast.tasks.memory import trial_copy
 from dgnn_fast.tasks.settings import Settings
 from dgnn_fast.tasks.snapshots.encoder import Encoder
 from dgnn_fast.tasks.snapshots.labels import SnapshotLabels
@@ -113,22 +112,21 @@ class SnapshotRun:
         """`test` and `baselines`, on the events that are newer than all it has seen.
 
         If none is, `events` are replayed from their start, and tested on the snapshots that
-        training left out. Changes nothing.
+        training left out. Either way the run ends where `events` do.
         """
         newer = int(np.searchsorted(events.time, self.newest_time, side="right"))
-        trial = trial_copy(self)
         if newer < len(events):
             events = events[newer:]
-            return trial.test(events, trial._prepare(events), hooks or Hooks())
+            return self.test(events, self._prepare(events), hooks or Hooks())
         if self.test_start is None or self.test_start > events.time.max(initial=-np.inf):
             raise InputError("the run was trained on all these snapshots; give it newer data")
-        trial.state = SnapshotState(trial.encoder, self.state.timeline)
-        trial.labels = trial.labels and trial.labels.blank()
-        trial.universe = Universe.of(events)
-        periods = trial._prepare(events)
+        self.state = SnapshotState(self.encoder, self.state.timeline)
+        self.labels = self.labels and self.labels.blank()
+        self.universe = Universe.of(events)
+        periods = self._prepare(events)
         cut = sum(period.start < self.test_start for period in periods)
-        trial.take(periods[:cut], events.labels)
-        return trial.test(events, periods[cut:], hooks or Hooks())
+        self.take(periods[:cut], events.labels)
+        return self.test(events, periods[cut:], hooks or Hooks())
 
     def test(self, events: Events, periods: list[Period], hooks: Hooks) -> Report:
         """Take in these periods of `events`, and test the task on each from its past alone."""

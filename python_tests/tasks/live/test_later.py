@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import dgnn_fast
 from dgnn_fast import InputError
 from dgnn_fast.tasks.live import ledger
+from dgnn_fast.tasks.load import evaluate_run
 from python_tests.tasks.live.small_runs import (
     FUTURE,
     KINDS,
@@ -124,6 +125,14 @@ def test_evaluating_newer_events_leaves_out_those_seen(kind):
     assert_close(state_of(model), before)
     with pytest.raises(InputError, match="seen all"):
         model.evaluate(PAST[100:])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_saved_run_is_tested_as_a_loaded_one_is(kind, tmp_path):
+    model = trained(kind)
+    model.save(tmp_path)
+    for data in (PAST, FUTURE):
+        assert evaluate_run(tmp_path, data, device="cpu") == model.evaluate(data)
 
 
 def test_a_refitted_run_is_not_tested_on_what_it_trained_on():

@@ -131,15 +131,13 @@ def test_a_score_never_sees_its_own_snapshot():
 
 
 @pytest.mark.parametrize("options", [{}, {"task": "edge", "label_delay": 0}, {"preset": "paper"}])
-def test_evaluate_repeats_the_test_and_changes_nothing(options):
+def test_evaluate_repeats_the_test_or_takes_the_newer_events(options):
     events = read_events(communities())
     run = train(events[:1040], **options)
-    before = run.score(*PAIRS)
-    assert run.evaluate(events[:1040])["test"] == run.metrics["test"]
-    assert (
-        run.evaluate(events)["test"] == run.evaluate(events[1040:])["test"] != run.metrics["test"]
+    again, whole, later = (
+        copy.deepcopy(run).evaluate(part)["test"] for part in (events[:1040], events, events[1040:])
     )
-    np.testing.assert_array_equal(run.score(*PAIRS), before)
+    assert again == run.metrics["test"] != whole == later
 
 
 def test_refit_keeps_the_test_figures_and_learns_from_the_test_part():

@@ -18,12 +18,7 @@ def inference_encoder(network: DGNNMN) -> Encoder:
     """For any number of nodes, with no gradient."""
     if network.share.parts > 1:
         return _AcrossRanks(network, partial(_encode_in_pieces, network))
-
-    def encode(ids: Tensor) -> tuple[Recalled | None, Tensor, Tensor]:
-        nodes, rows = ops.distinct(ids, network.num_nodes)
-        return *_encode_in_pieces(network, nodes), rows
-
-    return encode
+    return partial(_encode_distinct, network)  # A closure would not follow a deep copy.
 
 
 def forward_across_ranks(
@@ -39,6 +34,11 @@ def forward_across_ranks(
     last = scorer.weight, scorer.bias
     weight, bias = (part.detach() for part in last) if network.share.part else last
     return ops.pair_logits(sides, rows[0], rows[1], weight, bias).view(candidates.shape), encoded
+
+
+def _encode_distinct(network: DGNNMN, ids: Tensor) -> tuple[Recalled | None, Tensor, Tensor]:
+    nodes, rows = ops.distinct(ids, network.num_nodes)
+    return *_encode_in_pieces(network, nodes), rows
 
 
 def _encode_in_pieces(network: DGNNMN, nodes: Tensor) -> tuple[Recalled | None, Tensor]:
