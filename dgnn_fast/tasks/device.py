@@ -36,11 +36,12 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
 @contextmanager
 def seeded(seed: int = 0, device: torch.device = CPU) -> Iterator[None]:
     """Draw from `seed` on the CPU and on `device`, and then restore the caller's generators."""
-    gpus = [device.index] if device.type == "cuda" else []
+    gpus = [device] if device.type == "cuda" else []
     with torch.random.fork_rng(devices=gpus):
         torch.default_generator.manual_seed(seed)
-        for index in gpus:
-            torch.cuda.default_generators[index].manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
         yield
 
 
