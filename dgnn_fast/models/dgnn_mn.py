@@ -107,10 +107,8 @@ class DGNNMN(torch.nn.Module):
         """Take in a batch. `encoded` is from a `forward` whose first candidates were `dst`."""
         memory, z, src_rows, dst_rows = encoded or self.encode_pairs(src, dst)
         dst_rows = dst_rows[:, 0].contiguous()
-        if self.memory is not None and memory is not None:
-            self.memory.write(
-                memory, src_rows, dst_rows, t, features, self.share
-            )  # eqs. 1, 2 and 4
+        if self.memory is not None and memory is not None:  # eqs. 1, 2 and 4
+            self.memory.write(memory, src_rows, dst_rows, t, features, self.share)
         z = z.to(self.mailbox.mail.dtype)  # autocast may have narrowed it
         mail = z.index_select(0, src_rows) + z.index_select(0, dst_rows)  # eq. 6
         if self.edge_dim:
