@@ -12,17 +12,15 @@ from dgnn_fast.tasks.stream.history.examples import MAX_EVENTS, ROWS
 from dgnn_fast.tasks.stream.history.profiles import MAX_DIM
 from dgnn_fast.tasks.stream.network.training import network_preset
 
-WORKING_BYTES_PER_EVENT = 80  # Splits, negatives and batch plans.
+WORKING_BYTES_PER_EVENT = 64  # Splits, negatives and batch plans.
 
 
 def check_memory(num_events: int, num_nodes: int, feature_dim: int, settings: Settings) -> None:
     work = f"training on {num_events:,} events and {num_nodes:,} nodes"
     copies = 2 if settings.protocol == "tgb" else 1  # Ranking works on a copy of the state.
-    # EdgeBank keeps a history of its own, beside the model's.
-    histories = copies + (settings.preset != "paper")
     pairs = min(num_events, settings.max_pairs or DEFAULT_MAX_PAIRS)
     head_inputs = len(FEATURES) * (settings.preset != "paper" and settings.model != "edgebank")
-    node_bytes = histories * 8 * NODE_WORDS
+    node_bytes = copies * 8 * NODE_WORDS
     if head_inputs and feature_dim and settings.model == "dgnn-mn":
         head_inputs += edge_profiles.output_size(min(feature_dim, MAX_DIM))
         node_bytes += copies * 8 * edge_profiles.row_size(min(feature_dim, MAX_DIM))
@@ -30,7 +28,8 @@ def check_memory(num_events: int, num_nodes: int, feature_dim: int, settings: Se
     working = num_events * WORKING_BYTES_PER_EVENT + num_nodes * node_bytes + examples
     needs = {
         "train on fewer events or nodes": working,
-        "lower --max-pairs": histories * pairs * 8 * PAIR_WORDS,
+        # While the table doubles, its old rows are still there.
+        "lower --max-pairs": (8 * copies + 4) * pairs * PAIR_WORDS,
     }
     if settings.model == "dgnn-mn":
         preset = network_preset(settings)

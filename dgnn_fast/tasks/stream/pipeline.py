@@ -55,13 +55,15 @@ def train_stream(events: Events, settings: Settings, hooks: Hooks | None = None)
         node_features = node_encoder.transform(events.node_features)
 
     job = _Job(events, protocol, node_features, settings, hooks)
+    # First, so that EdgeBank's history is gone before the model takes its memory.
+    paused, baselines = time.perf_counter(), job.baselines()
+    started += time.perf_counter() - paused
     predictor, logs = job.train()
     labels, test = job.fit_labels(predictor)
     seconds = time.perf_counter() - started
-    baselines: dict[str, Any] = {}
     if labels is None:
         hooks.progress("test", 0, 1)
-        test, baselines = job.test_links(predictor), job.baselines()
+        test = job.test_links(predictor)
         hooks.progress("test", 1, 1)
     kept = _kept(predictor, logs, settings)
     points = test.pop("precision_recall", None)
@@ -141,8 +143,9 @@ class _Job:
 
     def baselines(self) -> dict[str, dict[str, Any]]:
         """EdgeBank with history as fresh as the model's and, under `dyglib`, as published."""
-        if not self.settings.test:
+        if not self.settings.test or self.settings.task in LABEL_TASKS:
             return {}
+        self.hooks.progress("baselines", 0, 1)
         lags: dict[str, int | None] = {"edgebank": None}
         if self.protocol.name == "dyglib":
             lags["edgebank_batched"] = BATCH
@@ -150,6 +153,7 @@ class _Job:
         for name, batch in lags.items():
             figures = self.protocol.test(edgebank, batch=batch)
             baselines[name] = {key: v for key, v in figures.items() if isinstance(v, float)}
+        self.hooks.progress("baselines", 1, 1)
         return baselines
 
     def _edgebank(self) -> EdgeBank:

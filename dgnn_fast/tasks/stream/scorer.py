@@ -9,6 +9,11 @@ import numpy as np
 from dgnn_fast.data.stream import Queries, Stream
 
 
+def with_spare_nodes(num_nodes: int) -> int:
+    """The last node never gets an event. The others put off copying the state in live use."""
+    return num_nodes + 2 + num_nodes // 64
+
+
 class Scorer(Protocol):
     """Temporal state that moves forward through a stream.
 

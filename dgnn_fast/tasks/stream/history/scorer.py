@@ -81,8 +81,9 @@ class HistoryReader:
         return {name: dict(module.state_dict()) for name, module in self._modules().items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Takes over the tensors of `state`, since a copy would double a large model's memory."""
         for name, module in self._modules().items():
-            module.load_state_dict(state[name])
+            module.load_state_dict(state[name], assign=True)
 
     def _modules(self) -> dict[str, torch.nn.Module]:
         return {k: v for k, v in vars(self).items() if isinstance(v, torch.nn.Module)}

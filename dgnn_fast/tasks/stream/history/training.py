@@ -27,6 +27,7 @@ from dgnn_fast.tasks.stream.history.examples import ROWS, Examples, collect_exam
 from dgnn_fast.tasks.stream.history.profiles import EdgeProfiles, fit_projection
 from dgnn_fast.tasks.stream.history.scorer import PAIRS_PER_PIECE, HistoryReader, HistoryScorer
 from dgnn_fast.tasks.stream.protocols.protocol import Protocol
+from dgnn_fast.tasks.stream.scorer import with_spare_nodes
 
 STAGE, FEATURE_STAGE = "history", "edge features"
 LEAST_GAIN = 0.002  # In validation AP; less is within the noise between two trainings.
@@ -51,7 +52,10 @@ def new_pair_history(
     scales = np.geomspace(max(span / 1e4, step / 2), max(span / 10, 4 * step), TIME_SCALES)
     max_pairs = settings.max_pairs or DEFAULT_MAX_PAIRS
     return PairHistory(
-        num_nodes, time_scales=scales.tolist(), max_pairs=max_pairs, undirected=undirected
+        with_spare_nodes(num_nodes),
+        time_scales=scales.tolist(),
+        max_pairs=max_pairs,
+        undirected=undirected,
     )
 
 
@@ -69,13 +73,12 @@ def train_history(
     With `edge_features` a head that also reads them is trained. It is kept if it gains on the
     validation part of `protocol`, or if there is no protocol.
     """
-    # The spare node stands for destinations that nobody has met.
-    pairs = new_pair_history(train.time, num_nodes + 1, undirected, settings)
+    pairs = new_pair_history(train.time, num_nodes, undirected, settings)
     scorers = {}
     if protocol or not edge_features:
         scorers[STAGE] = widest = HistoryScorer(pairs, seed=settings.seed)
     if edge_features:
-        profiles = EdgeProfiles(num_nodes + 1, fit_projection(train), undirected)
+        profiles = EdgeProfiles(pairs.num_nodes, fit_projection(train), undirected)
         scorers[FEATURE_STAGE] = widest = HistoryScorer(pairs, profiles, settings.seed)
 
     logs, lessons = {}, None

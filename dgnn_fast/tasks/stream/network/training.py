@@ -20,6 +20,7 @@ from dgnn_fast.tasks.stream.network.batches import SeenDestinations
 from dgnn_fast.tasks.stream.network.epochs import Epochs
 from dgnn_fast.tasks.stream.network.scorer import NetworkScorer, build_network
 from dgnn_fast.tasks.stream.network.stage import Examples, Stage
+from dgnn_fast.tasks.stream.scorer import with_spare_nodes
 
 # A correction must raise validation AP by this much, as a smaller gain is noise.
 LEAST_GAIN = 0.001
@@ -72,8 +73,7 @@ def prepare_network(
         "positions": settings.positions,
         "time_scales": [span * 1e-6, span * 10],  # so that the unit of time cannot matter
     }
-    # The last node takes a step's padding. The other spare ones put off a copy in live use.
-    network = build_network(config, num_nodes + 1 + num_nodes // 64)
+    network = build_network(config, with_spare_nodes(num_nodes))  # The last takes a step's padding.
     if network.node_features is not None and node_features is not None:
         network.node_features.initial[: len(node_features)] = torch.tensor(node_features)
     network.to(choose_device(settings.device))
