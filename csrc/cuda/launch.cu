@@ -73,7 +73,7 @@ Groups Launch::group_by(const int64_t* keys, int64_t count, int64_t bound) const
   uint64_t* const unsorted = reinterpret_cast<uint64_t*>(numbers + count);
   uint64_t* const sorted = unsorted + count;
   int* const rank = reinterpret_cast<int*>(sorted + count);
-  int* const opens = rank + count;
+  uint8_t* const opens = reinterpret_cast<uint8_t*>(rank + count);
   const uint64_t last = bound;  // the key of keyless items
   int bits = 1;
   while (last >> bits) ++bits;

@@ -60,7 +60,7 @@ void sort_pairs(const Call& call, Stream stream, const uint64_t* keys, uint64_t*
   });
 }
 
-void running_sum(const Call& call, Stream stream, const int* values, int* sums, int count) {
+void running_sum(const Call& call, Stream stream, const uint8_t* values, int* sums, int count) {
   run_cub(call, [&](void* scratch, size_t& bytes) {
     return cub::DeviceScan::InclusiveSum(scratch, bytes, values, sums, count, stream);
   });

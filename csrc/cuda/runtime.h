@@ -26,7 +26,7 @@ void* shared_with_host(size_t bytes);
 void sort_pairs(const Call& call, Stream stream, const uint64_t* keys, uint64_t* sorted_keys,
                 const int64_t* values, int64_t* sorted_values, int count, int bits);
 
-void running_sum(const Call& call, Stream stream, const int* values, int* sums, int count);
+void running_sum(const Call& call, Stream stream, const uint8_t* values, int* sums, int count);
 
 inline void set_bytes(Stream stream, void* start, int byte, size_t bytes) {
   check_cuda(cudaMemsetAsync(start, byte, bytes, stream));

@@ -104,7 +104,7 @@ inline void sort_pairs(const Call&, Stream, const uint64_t* keys, uint64_t* sort
   }
 }
 
-inline void running_sum(const Call&, Stream, const int* values, int* sums, int count) {
+inline void running_sum(const Call&, Stream, const uint8_t* values, int* sums, int count) {
   std::inclusive_scan(values, values + count, sums, std::plus<int>(), 0);
 }
 
