@@ -15,6 +15,7 @@ struct Group {
   int64_t size;
   int64_t start;           // of its members, among those of all groups
   const int64_t* members;  // item numbers, ascending
+  int64_t ahead = 0;       // later groups that the same thread runs, and whose state it may read
 };
 
 struct GroupTable {

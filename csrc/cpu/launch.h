@@ -71,8 +71,12 @@ class Launch : public Call {
     };
     const int64_t work = table.starts[count] + count;
     torch::stable::parallel_for(0, work, grain(cost), [&](int64_t begin, int64_t end) {
-      run_rows<T>(group_at(begin), group_at(end),
-                  [=](int64_t index, Lanes lanes) { kernel(table[index], lanes); });
+      const int64_t last = group_at(end);
+      run_rows<T>(group_at(begin), last, [=](int64_t index, Lanes lanes) {
+        Group group = table[index];
+        group.ahead = last - 1 - index;
+        kernel(group, lanes);
+      });
     });
   }
 

@@ -30,7 +30,7 @@ struct ToLevel {
   T* rows;
   int64_t width;
 
-  KERNEL void prefetch(const GroupTable&, int64_t) const {}
+  KERNEL void prefetch(const GroupTable&, Group) const {}
 
   KERNEL T* open(Group group, double paths, int64_t newest, Lanes lanes) const {
     T* const row = rows + group.index * width;
@@ -48,9 +48,9 @@ struct ToMailbox {
   Clock clock;
 
   // In a large graph every receiver is a cache miss, and its count says where its next slot is.
-  KERNEL void prefetch(const GroupTable& receivers, int64_t index) const {
-    Lanes::prefetch(box.count + receivers.key_after(index, 12), 1);
-    const int64_t node = receivers.key_after(index, 4);
+  KERNEL void prefetch(const GroupTable& receivers, Group group) const {
+    Lanes::prefetch(box.count + receivers.key_after(group.index, 12), 1);
+    const int64_t node = receivers.key_after(group.index, smaller<int64_t>(group.ahead, 4));
     const int64_t slot = Ring(box.slots, box.count[node] + 1).newest;
     Lanes::prefetch(box.at<T>(node, slot), box.width * sizeof(T));
     Lanes::prefetch(stamps + node * box.slots + slot, 1);
@@ -107,7 +107,7 @@ void deliver(const Launch& run, const Groups& groups, int64_t width, Source sour
   Weighted* const all_terms = buffer.data;
   const GroupTable table = groups.table;
   run.groups<T>(groups, width, [=] KERNEL(Group group, Lanes lanes) {
-    target.prefetch(table, group.index);
+    target.prefetch(table, group);
     int64_t newest = INT64_MIN;
     const double paths = lanes.tally<double>(group.size, [&](int64_t member) {
       const auto& parcel = source.parcel(group.members[member]);
