@@ -18,8 +18,7 @@ struct Ends {
   INLINE int64_t other(int64_t item) const { return own(item ^ 1); }
 };
 
-// The nodes whose state one of several processes keeps: those that leave `part`, divided by
-// `parts`.
+// The nodes whose state one of several processes keeps: those where node % parts == part.
 struct Share {
   int64_t part = 0, parts = 1;
   double per_part = 1;  // 1 / parts, as a 64-bit division is slow on both devices
