@@ -82,7 +82,7 @@ def test_three_ranks_match_where_one_owns_no_node_of_a_batch_and_in_a_long_tie(t
     assert_allclose(dgnn_fast.load(tmp_path / "run").embed(), alone.embed(), atol=2e-4)
     curves = (metrics["curves"]["dgnn-mn"] for metrics in (shared, alone.metrics))
     for got, wanted in zip(*curves, strict=True):
-        for name in ("loss", "validation")[: 1 + memory]:  # With no memory, rounding parts ties.
+        for name in ("loss", "validation"):
             assert got[name] == pytest.approx(wanted[name], abs=1e-4)
 
 

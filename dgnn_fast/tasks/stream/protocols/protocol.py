@@ -89,7 +89,11 @@ class Protocol:
         return Queries(events.src[rows], candidates, events.time[rows])
 
     def validation_figure(self, logits: np.ndarray) -> float:
-        """The AP of logits for `validation_queries`."""
+        """The AP of logits for `validation_queries`.
+
+        Logits that differ only by rounding are ties, or the processor would choose the epoch.
+        """
+        logits = logits.astype(np.float64).round(4)
         return metrics.average_precision(*_with_truth(logits[:, 0], logits[:, 1]))
 
     def validate(self, scorer: Scorer) -> float:
