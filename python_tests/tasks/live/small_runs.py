@@ -1,12 +1,14 @@
 """Tiny trained models, made once, and the events that follow their training data."""
 
 import copy
+from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
 import pandas as pd
 
 import dgnn_fast
+from python_tests.fixtures.make_runs import every_part_kept
 
 TRAINING_EVENTS = 500
 NETWORK = {"width": 8, "mails": 3, "neighbors": 3, "batch_size": 16, "epochs": 1}
@@ -14,6 +16,8 @@ SNAPSHOTS = {"model": "dedgcn", "every": 25, "width": 8, "window": 2, "epochs": 
 KINDS = {
     "default": NETWORK,
     "paper": {**NETWORK, "preset": "paper", "learning_rate": 0.03, "epochs": 4},
+    "corrected": {**NETWORK, "learning_rate": 0.03},
+    "corrected, refit": {**NETWORK, "learning_rate": 0.03, "refit": True},
     "history": {"model": "history", "epochs": 1},
     "edgebank": {"model": "edgebank"},
     "edge labels": {**NETWORK, "task": "edge", "label_delay": 3},
@@ -49,7 +53,8 @@ PAST, FUTURE = messages()[:TRAINING_EVENTS], messages()[TRAINING_EVENTS:]
 
 @cache
 def _trained(kind):
-    return dgnn_fast.fit(PAST, features="amount,channel", device="cpu", **KINDS[kind])
+    with every_part_kept() if kind.startswith("corrected") else nullcontext():
+        return dgnn_fast.fit(PAST, features="amount,channel", device="cpu", **KINDS[kind])
 
 
 def trained(kind):

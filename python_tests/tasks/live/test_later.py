@@ -22,6 +22,9 @@ from python_tests.tasks.live.small_runs import (
 )
 
 
+TESTED_KINDS = [kind for kind, options in KINDS.items() if not options.get("refit")]
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_overlapping_files_add_each_event_once(kind):
     model, oracle, everything = trained(kind), trained(kind), messages()
@@ -107,7 +110,7 @@ def test_a_complete_export_is_verified_however_it_arrived(calls):
     assert not held.match(time, hashes[:-1] + np.uint64(1))[0].any()
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", TESTED_KINDS)
 def test_evaluating_the_training_data_repeats_the_figures_of_training(kind):
     model = trained(kind)
     observe(model, FUTURE)
@@ -127,7 +130,7 @@ def test_evaluating_newer_events_leaves_out_those_seen(kind):
         model.evaluate(PAST[100:])
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", TESTED_KINDS)
 def test_a_saved_run_is_tested_as_a_loaded_one_is(kind, tmp_path):
     model = trained(kind)
     model.save(tmp_path)

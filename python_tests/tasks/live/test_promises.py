@@ -86,7 +86,15 @@ def test_a_tie_may_be_split_by_a_save(kind, tmp_path):
     assert_close(state_of(second), state_of(whole))
 
 
-@pytest.mark.parametrize("kind", ["default", "paper", "history"])
+@pytest.mark.parametrize("kind", ["corrected", "corrected, refit"])
+def test_a_kept_correction_moves_the_scores_of_pair_history(kind):
+    model, without = trained(kind), trained(kind)
+    without._live.engine.predictor.network = None
+    assert model.metrics["correction_kept"]
+    assert np.abs(answers(model) - answers(without)).max() > 1e-3
+
+
+@pytest.mark.parametrize("kind", ["default", "paper", "corrected", "history"])
 def test_one_event_at_a_time_scores_as_evaluation_does(kind):
     model = trained(kind)
     events, engine = model.read(messages()), copy.deepcopy(model._live.engine)
