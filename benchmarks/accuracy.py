@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from dgnn_fast.data import Events, generate, read_events
-from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.stream.pipeline import train_stream
+from dgnn_fast.settings import Settings
+from dgnn_fast.training.stream.pipeline import train_stream
 
 FILES = {
     "UCI": "CollegeMsg.txt",

@@ -18,12 +18,12 @@ from torch.nn.functional import normalize
 
 from benchmarks.snapshot_accuracy import EVERY, load
 from dgnn_fast.data.snapshots import Edges, Timeline, pair_ends
-from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.snapshots.encoder import WINDOW, Encoder
-from dgnn_fast.tasks.snapshots.inputs import NodeInputs
-from dgnn_fast.tasks.snapshots.state import cut_periods
-from dgnn_fast.tasks.snapshots.training import LEARNING_RATE, WINDOWS_PER_STEP, Trainer
-from dgnn_fast.tasks.snapshots.windows import FOLLOWED, NEGATIVES, sample_edges
+from dgnn_fast.predictors.snapshots.encoder import WINDOW, Encoder
+from dgnn_fast.predictors.snapshots.inputs import NodeInputs
+from dgnn_fast.predictors.snapshots.state import cut_periods
+from dgnn_fast.settings import Settings
+from dgnn_fast.training.snapshots.encoder import LEARNING_RATE, WINDOWS_PER_STEP, Trainer
+from dgnn_fast.training.snapshots.windows import FOLLOWED, NEGATIVES, sample_edges
 from python_tests.reference.dedgcn import PlainDEDGCN, contrast, normalized_adjacency
 
 CPU = torch.device("cpu")

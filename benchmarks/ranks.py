@@ -21,13 +21,13 @@ from benchmarks.workloads import Ours, protocol_of
 from dgnn_fast.data import generate
 from dgnn_fast.data.snapshots import Edges, Timeline
 from dgnn_fast.data.stream import Stream
-from dgnn_fast.tasks import distributed
-from dgnn_fast.tasks.device import CPU
-from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.snapshots.encoder import Encoder
-from dgnn_fast.tasks.snapshots.inputs import NodeInputs
-from dgnn_fast.tasks.snapshots.state import cut_periods
-from dgnn_fast.tasks.snapshots.training import Trainer
+from dgnn_fast.predictors.snapshots.encoder import Encoder
+from dgnn_fast.predictors.snapshots.inputs import NodeInputs
+from dgnn_fast.predictors.snapshots.state import cut_periods
+from dgnn_fast.runtime import ranks
+from dgnn_fast.runtime.device import CPU
+from dgnn_fast.settings import Settings
+from dgnn_fast.training.snapshots.encoder import Trainer
 
 
 def epochs() -> Iterator[tuple[str, int, int, Callable[[], object]]]:
@@ -64,11 +64,11 @@ def bytes_sent(epoch: Callable[[], object]) -> int:
 
 
 def measure() -> None:
-    with distributed.session(CPU):
+    with ranks.session(CPU):
         for name, size, steps, epoch in epochs():
             sent = bytes_sent(epoch) / steps
             seconds = statistics.median(timeit.repeat(epoch, number=1, repeat=3))
-            if distributed.is_writer():
+            if ranks.is_writer():
                 print(json.dumps([name, size, seconds, sent]))
 
 

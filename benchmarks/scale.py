@@ -42,8 +42,8 @@ def write_file(case: str, file: Path) -> None:
 
 def measure(case: str, file: Path, folder: Path) -> dict:
     import dgnn_fast
-    import dgnn_fast.tasks.fit  # so that importing is not timed
-    from dgnn_fast.tasks.load import evaluate_run
+    import dgnn_fast.training.fit  # so that importing is not timed
+    from dgnn_fast.serving.load import evaluate_run
 
     figures: dict = {}
 

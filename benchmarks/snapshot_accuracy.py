@@ -14,10 +14,10 @@ import numpy as np
 from benchmarks.accuracy import print_header, print_row
 from dgnn_fast.data import Events, read_events
 from dgnn_fast.data.snapshots import Edges, Snapshot, pair_ends
-from dgnn_fast.tasks.detection.detector import Detector
-from dgnn_fast.tasks.detection.schedule import all_periods
-from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.snapshots.pipeline import train_snapshots
+from dgnn_fast.detection.detector import Detector
+from dgnn_fast.detection.schedule import all_periods
+from dgnn_fast.settings import Settings
+from dgnn_fast.training.snapshots.pipeline import train_snapshots
 
 MODELS: dict[str, dict[str, str]] = {
     "default": {"model": "dedgcn"},
@@ -31,7 +31,7 @@ TRAINING_DAYS = 100
 ONSETS = (190, 405, 589, 621, 638, 640, 693, 696, 707)  # Of Route Views' collection outages.
 REWIRED_DAYS = 20
 
-Figures = dict[str, float]
+Metrics = dict[str, float]
 
 
 @cache
@@ -60,7 +60,7 @@ def load(name: str) -> Events:
     return read_events(folder / files[name][0], **files[name][1])
 
 
-def trained(name: str, figures: tuple[str, ...], **settings: Any) -> Figures:
+def trained(name: str, figures: tuple[str, ...], **settings: Any) -> Metrics:
     metrics = train_snapshots(load(name), Settings(**settings)).metrics
     counts = {f"{name}'s map": found["map"] for name, found in metrics["baselines"].items()}
     return {f"{name}: {key}": (metrics | metrics["test"] | counts)[key] for key in figures}
@@ -86,7 +86,7 @@ def clean_days(edges: list[int]) -> np.ndarray:
     return TRAINING_DAYS + np.flatnonzero(clean[TRAINING_DAYS:])
 
 
-def anomalies(**settings: Any) -> Figures:
+def anomalies(**settings: Any) -> Metrics:
     events, rng = load("AS-733"), np.random.default_rng(settings["seed"])
     assert events.snapshot_times is not None
     first = events[events.time < events.snapshot_times[TRAINING_DAYS]]

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from dgnn_fast.data import read_events
+from dgnn_fast.data.batches import SeenDestinations
 from dgnn_fast.data.stream import Queries, Stream
-from dgnn_fast.tasks.hooks import Hooks
-from dgnn_fast.tasks.settings import Settings
-from dgnn_fast.tasks.stream.network.batches import SeenDestinations
-from dgnn_fast.tasks.stream.network.training import prepare_network
-from dgnn_fast.tasks.stream.protocols.protocol import Protocol
+from dgnn_fast.evaluation.protocol import Protocol
+from dgnn_fast.runtime.hooks import Hooks
+from dgnn_fast.settings import Settings
+from dgnn_fast.training.stream.network import prepare_network
 
 # The file, and how many random edge features it is given.
 STREAMS = {

@@ -11,26 +11,26 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from dgnn_fast.data import Events as Events
     from dgnn_fast.data import read_events as read_events
+    from dgnn_fast.detection.detector import Detector as Detector
     from dgnn_fast.errors import InputError as InputError
     from dgnn_fast.evaluation import Evaluator as Evaluator
     from dgnn_fast.evaluation import evaluate as evaluate
-    from dgnn_fast.tasks.detection.detector import Detector as Detector
-    from dgnn_fast.tasks.fit import fit as fit
-    from dgnn_fast.tasks.live.model import Model as Model
-    from dgnn_fast.tasks.load import load as load
-    from dgnn_fast.tasks.settings import Settings as Settings
+    from dgnn_fast.serving.load import load as load
+    from dgnn_fast.serving.model import Model as Model
+    from dgnn_fast.settings import Settings as Settings
+    from dgnn_fast.training.fit import fit as fit
 
 # Each is imported at its first use, so that importing the package does not import torch.
 _HOMES = {
-    "Detector": "tasks.detection.detector",
+    "Detector": "detection.detector",
     "Evaluator": "evaluation",
     "Events": "data",
     "InputError": "errors",
-    "Model": "tasks.live.model",
-    "Settings": "tasks.settings",
+    "Model": "serving.model",
+    "Settings": "settings",
     "evaluate": "evaluation",
-    "fit": "tasks.fit",
-    "load": "tasks.load",
+    "fit": "training.fit",
+    "load": "serving.load",
     "read_events": "data",
 }
 _SUBPACKAGES = ("data", "evaluation", "models", "nn", "ops", "pyg")

@@ -5,6 +5,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from dgnn_fast.errors import command_line
+
 settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, suppress_health_check=HealthCheck
 )
@@ -37,6 +39,12 @@ def data_dir():
 @pytest.fixture(scope="session", params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
 def device(request):
     return torch.device(request.param)
+
+
+@pytest.fixture
+def flags_in_errors():
+    with command_line():
+        yield
 
 
 @pytest.fixture(autouse=True)

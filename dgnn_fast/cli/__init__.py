@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import typer
 
 from dgnn_fast.cli import data, demo, detect, embeddings, predict, runs, train
-from dgnn_fast.cli.output import first_process_only, printable, speaks
-from dgnn_fast.errors import InputError
-from dgnn_fast.tasks.launch import launched_rank
+from dgnn_fast.cli.output import first_process_only, printable, showing_notes, speaks
+from dgnn_fast.errors import InputError, command_line
+from dgnn_fast.runtime.launch import launched_rank
 
 # If the first process has met the same mistake, torchrun ends the others within this time.
 SECONDS_LEFT_TO_FIRST_PROCESS = 10
@@ -40,6 +40,11 @@ def _common(version: data.VersionOption = False) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: with status 2 and one message if the user can put it right."""
+    with command_line(), showing_notes():
+        _run(arguments)
+
+
+def _run(arguments: Sequence[str] | None) -> None:
     try:
         app(arguments, prog_name="dgnn-fast")
     except (InputError, OSError) as error:

@@ -51,7 +51,7 @@ def info(as_json: JsonOption = False) -> None:
 def inspect(data: DataArgument, reading: dict[str, Any], as_json: JsonOption = False) -> None:
     """Show how a file is read, and its statistics."""
     from dgnn_fast.data import read_events
-    from dgnn_fast.tasks.profile import profile_events, profile_rows
+    from dgnn_fast.report.profile import profile_events, profile_rows
 
     events = read_events(data, **reading)
     say(events.summary)

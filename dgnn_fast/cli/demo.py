@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from dgnn_fast.cli.options import DeviceOption, JsonOption, OverwriteOption
-from dgnn_fast.cli.output import ConsoleHooks, print_figures, print_json, print_table, say
+from dgnn_fast.cli.output import ConsoleHooks, print_json, print_metrics, print_table, say
 
 
 def demo(
@@ -17,7 +17,7 @@ def demo(
 ) -> None:
     """Train, evaluate and predict on a built-in generated stream."""
     from dgnn_fast.data.generate import demo_stream
-    from dgnn_fast.tasks.fit import fit
+    from dgnn_fast.training.fit import fit
 
     events = demo_stream()
     say(events.summary)
@@ -28,7 +28,7 @@ def demo(
     if as_json:
         found = [item._asdict() for item in best]
         return print_json({**model.metrics, "source": source, "recommendations": found})
-    print_figures(model.metrics, model.settings.model)
+    print_metrics(model.metrics, model.settings.model)
     say("")
     print_table((f"next partner of {source}", "score"), best)
     if out is not None:

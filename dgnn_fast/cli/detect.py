@@ -21,7 +21,7 @@ from dgnn_fast.cli.output import ConsoleHooks, print_json, print_table, say
 from dgnn_fast.errors import InputError
 
 if TYPE_CHECKING:
-    from dgnn_fast.tasks.detection.detector import Detection, Detector
+    from dgnn_fast.detection.detector import Detection, Detector
 
 ALARM_STATUS = 3
 NODES_SHOWN = 5
@@ -90,8 +90,8 @@ def _learn(
     if "train_snapshots" not in learning:
         raise InputError("give --train-snapshots N to learn a detector, or --run to use one")
     from dgnn_fast.data import read_events
-    from dgnn_fast.tasks.detection.detector import Detector
-    from dgnn_fast.tasks.runs.store import RunFolder
+    from dgnn_fast.detection.detector import Detector
+    from dgnn_fast.runs.store import RunFolder
 
     if out:
         RunFolder(out).check_writable(overwrite=overwrite)
@@ -107,8 +107,8 @@ def _learn(
 def _carry_on(
     data: str, reading: dict[str, Any], run: Path, device: str
 ) -> tuple[Detector, Detection]:
-    from dgnn_fast.tasks.detection.detector import Detector
-    from dgnn_fast.tasks.runs.store import RunFolder
+    from dgnn_fast.detection.detector import Detector
+    from dgnn_fast.runs.store import RunFolder
 
     folder = RunFolder(run)
     with folder.locked() if folder.holds_run else nullcontext():
@@ -121,7 +121,7 @@ def _carry_on(
 
 
 def _when(detector: Detector, time: float | None) -> str:
-    clock = detector.terms.clock
+    clock = detector.schema.clock
     return "no events" if time is None else clock.format(time - clock.origin)
 
 
@@ -137,14 +137,14 @@ def _report_gaps(detector: Detector, found: Detection) -> None:
 
 
 def _print_alarms(detector: Detector, found: Detection) -> None:
-    figures = ("score", "threshold", "jaccard", "edges")
+    metrics = ("score", "threshold", "jaccard", "edges")
     print_table(
-        ("alarm at snapshot", "time", *figures, "vanished", "changed most"),
+        ("alarm at snapshot", "time", *metrics, "vanished", "changed most"),
         (
             (
                 verdict["index"],
                 _when(detector, verdict["time"]),
-                *(verdict[name] for name in (*figures, "vanished_count")),
+                *(verdict[name] for name in (*metrics, "vanished_count")),
                 ", ".join(map(str, verdict["nodes"][:NODES_SHOWN])),
             )
             for verdict in found.snapshots

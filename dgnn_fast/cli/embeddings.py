@@ -12,7 +12,7 @@ from dgnn_fast.cli.output import print_json, print_table, say
 from dgnn_fast.errors import InputError
 
 if TYPE_CHECKING:
-    from dgnn_fast.tasks.live.model import Model
+    from dgnn_fast.serving.model import Model
 
 MEMBERS_LISTED = 8
 
@@ -31,8 +31,8 @@ def embed(
     as_json: JsonOption = False,
 ) -> None:
     """Write every node's embedding: a column of nodes, then the vector."""
-    from dgnn_fast.tasks.export import check_destination, write_table
-    from dgnn_fast.tasks.load import load
+    from dgnn_fast.cli.export import check_destination, write_table
+    from dgnn_fast.serving.load import load
 
     check_destination(out)
     model = load(run, device)
@@ -56,9 +56,9 @@ def cluster(
     """Group the nodes by k-means on their embeddings."""
     import numpy as np
 
+    from dgnn_fast.cli.export import check_destination, write_table
     from dgnn_fast.data.features import list_names
-    from dgnn_fast.tasks.export import check_destination, write_table
-    from dgnn_fast.tasks.load import load
+    from dgnn_fast.serving.load import load
 
     if out is not None:
         check_destination(out)

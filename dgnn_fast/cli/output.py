@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import logging
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -13,9 +15,9 @@ from rich.table import Table
 from rich.text import Text
 
 from dgnn_fast.jsonable import to_json
-from dgnn_fast.tasks.figures import figure_notes, figure_table
-from dgnn_fast.tasks.hooks import Hooks
-from dgnn_fast.tasks.launch import launched_rank
+from dgnn_fast.report.metrics_table import metrics_notes, metrics_table
+from dgnn_fast.runtime.hooks import Hooks
+from dgnn_fast.runtime.launch import launched_rank
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -49,6 +51,25 @@ def say(message: str) -> None:
         print(printable(message), file=sys.stderr, flush=True)
 
 
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@contextmanager
+def showing_notes() -> Iterator[None]:
+    """Print what the package logs."""
+    logger, handler = logging.getLogger("dgnn_fast"), _Notes()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
 def print_json(value: dict[str, Any]) -> None:
     if speaks():
         print(to_json(value))
@@ -69,11 +90,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
 
 
-def print_figures(metrics: dict[str, Any], model: str) -> None:
-    header, rows = figure_table(metrics, model)
+def print_metrics(metrics: dict[str, Any], model: str) -> None:
+    header, rows = metrics_table(metrics, model)
     if rows:
         print_table(header, rows)
-    for note in figure_notes(metrics):
+    for note in metrics_notes(metrics):
         say(note)
 
 
@@ -112,9 +133,6 @@ class ConsoleHooks(Hooks):
     def __exit__(self, *_: object) -> None:
         if self._bars is not None:
             self._bars.stop()
-
-    def note(self, message: str) -> None:
-        say(message)
 
     def progress(self, stage: str, done: int, total: int, detail: str = "") -> None:
         if self._bars is not None:

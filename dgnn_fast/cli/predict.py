@@ -20,8 +20,8 @@ from dgnn_fast.cli.output import print_json, print_table, say
 from dgnn_fast.errors import InputError
 
 if TYPE_CHECKING:
-    from dgnn_fast.tasks.export import Columns
-    from dgnn_fast.tasks.live.model import Model
+    from dgnn_fast.cli.export import Columns
+    from dgnn_fast.serving.model import Model
 
 
 @reading_options
@@ -64,8 +64,8 @@ def predict(
     if events is not None:
         refuse_unused({"at": at}, "does not go with --events, which have their own times")
 
-    from dgnn_fast.tasks import export
-    from dgnn_fast.tasks.load import load
+    from dgnn_fast.cli import export
+    from dgnn_fast.serving.load import load
 
     if out is not None:
         export.check_destination(out)
@@ -94,7 +94,7 @@ def predict(
 def _recommend(model: Model, source: str, at: str | None, top: int, exclude_seen: bool) -> Columns:
     import numpy as np
 
-    if model.terms.ids.lookup(source)[0] < 0:
+    if model.schema.ids.lookup(source)[0] < 0:
         say(f"The run has not seen {source!r}, so this is its answer for any new node.")
     best = model.recommend(source, at, top, exclude_seen=exclude_seen)
     return {
@@ -106,14 +106,17 @@ def _recommend(model: Model, source: str, at: str | None, top: int, exclude_seen
 def _score(model: Model, file: str, at: str | None, reading: dict[str, Any]) -> Columns:
     from dgnn_fast.data import read_pairs
 
-    pairs = read_pairs(file, model.terms, **reading)
+    pairs = read_pairs(file, model.schema, **reading)
     say(pairs.summary)
     columns = {"src": _ids(pairs.src), "dst": _ids(pairs.dst)}
     if pairs.time is None:
         return columns | {"score": model.score(pairs.src, pairs.dst, at or model.now)}
     refuse_unused({"at": at}, f"does not go with {file}, which has its own times")
     scores = model.score(pairs.src, pairs.dst, pairs.time)
-    return columns | {"time": _times(model, model.terms.clock.offsets(pairs.time)), "score": scores}
+    return columns | {
+        "time": _times(model, model.schema.clock.offsets(pairs.time)),
+        "score": scores,
+    }
 
 
 def _classify_events(model: Model, file: str, reading: dict[str, Any]) -> Columns:
@@ -147,7 +150,7 @@ def _ids(values: Any) -> Any:
 def _times(model: Model, offsets: Any) -> Any:
     import numpy as np
 
-    clock = model.terms.clock
+    clock = model.schema.clock
     return (
         np.array(list(map(clock.format, offsets)), object) if clock.dates else clock.times(offsets)
     )

@@ -14,7 +14,7 @@ from dgnn_fast.cli.options import (
     reading_options,
     refuse_unused,
 )
-from dgnn_fast.cli.output import print_figures, print_json, say
+from dgnn_fast.cli.output import print_json, print_metrics, say
 from dgnn_fast.errors import InputError
 
 
@@ -30,7 +30,7 @@ def evaluate(
     """Show a run's test figures, or test it on its training data again or on newer events."""
     if data is None:
         refuse_unused({**reading, "protocol": protocol}, "needs DATA")
-        from dgnn_fast.tasks.runs.store import RunFolder
+        from dgnn_fast.runs.store import RunFolder
 
         saved = RunFolder(run).load()
         if saved.kind == "detector":
@@ -40,12 +40,12 @@ def evaluate(
             raise InputError(f"{run} was not tested when it was trained; give newer events as DATA")
         say("The figures taken when the run was trained.")
     else:
-        from dgnn_fast.tasks.load import evaluate_run
+        from dgnn_fast.serving.load import evaluate_run
 
         result = evaluate_run(run, data, protocol, device, **reading)
         name = result["model"]
         say(f"{result['summary']}\nTested on {result['part']}.")
-    print_json(result) if as_json else print_figures(result, name)
+    print_json(result) if as_json else print_metrics(result, name)
 
 
 @reading_options
@@ -64,7 +64,7 @@ def update(
     as_json: JsonOption = False,
 ) -> None:
     """Take in newer events; the weights stay. Rows that the run has seen are skipped."""
-    from dgnn_fast.tasks.load import editing
+    from dgnn_fast.serving.load import editing
 
     with editing(run, device) as model:
         result = model.update(data, late=late, max_gap=max_gap, rewind=rewind, **reading)

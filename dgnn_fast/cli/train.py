@@ -12,8 +12,8 @@ from dgnn_fast.cli.options import (
     option_group,
     reading_options,
 )
-from dgnn_fast.cli.output import ConsoleHooks, print_figures, print_json, say
-from dgnn_fast.tasks.settings import CHOICES, Settings
+from dgnn_fast.cli.output import ConsoleHooks, print_json, print_metrics, say
+from dgnn_fast.settings import CHOICES, Settings
 
 
 def _one_of(name: str, note: str = "") -> tuple[type, str]:
@@ -70,7 +70,7 @@ def train(
 ) -> None:
     """Train, test and save a model."""
     Settings(**training, **tuning)  # A mistake should not wait for torch to load.
-    from dgnn_fast.tasks.fit import fit
+    from dgnn_fast.training.fit import fit
 
     options = {**training, **tuning, **reading}
     try:
@@ -90,4 +90,4 @@ def train(
     say(f"Saved the run in {out}; see {out / 'report.html'}.")
     if as_json:
         return print_json({"run": str(out), "model": model.settings.model, **model.metrics})
-    print_figures(model.metrics, model.settings.model)
+    print_metrics(model.metrics, model.settings.model)

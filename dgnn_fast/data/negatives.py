@@ -8,7 +8,7 @@ import pandas as pd
 NO_NEGATIVE = -1
 
 
-class Meetings:
+class Positives:
     """Which of `destinations` (sorted) each event's source meets at that event's time.
 
     Events with one source and one time form a group; groups are numbered in order of time.

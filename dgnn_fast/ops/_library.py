@@ -32,6 +32,11 @@ NO_CUDA_KERNELS = (
 )
 
 
+def raw_kernel(name: str) -> Callable[..., Any]:
+    """An op without the Python call around it."""
+    return getattr(native, name).default._op
+
+
 def _refuse_cuda(*_: object) -> NoReturn:
     raise RuntimeError(NO_CUDA_KERNELS)
 
@@ -48,7 +53,7 @@ def pure(name: str, shapes: Callable[..., Any]) -> Any:
 def mutating(name: str) -> Callable[..., None]:
     """Declare an op that changes state in place, so that a backward pass that needs it raises."""
     op = pure(name, lambda *_: None)
-    kernel = op._op
+    kernel = raw_kernel(name)
     written = sum(argument.alias_info is not None for argument in op._schema.arguments)
 
     def run(*arguments: Any) -> None:
@@ -76,7 +81,7 @@ def differentiable(
 ) -> Callable[..., Any]:
     """Declare an op with a gradient. `keep(ctx, inputs, output)` saves what `backward` needs."""
     op = pure(name, shapes)
-    kernel = op._op
+    kernel = raw_kernel(name)
     torch.library.register_autograd(f"dgnn_fast::{name}", backward, setup_context=keep)
 
     def forward(ctx: Any, *arguments: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The op under `tasks.optimizer.FlatAdam`."""
+"""The op under `training.optimizer.FlatAdam`."""
 
 from ._library import mutating
 

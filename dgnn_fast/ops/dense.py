@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._library import autograd_function, native
+from ._library import autograd_function, native, raw_kernel
 
 # Outside these sizes torch's own layer is faster, or blocks better for the cache.
 _FEWEST_ROWS, _NARROWEST, _LARGEST_WEIGHT = 16, 2, 1 << 19
@@ -13,7 +13,7 @@ _AVAILABLE = torch.backends.mkldnn.is_available() and native.linear_available(
     torch.empty(0, device="cpu")
 )
 
-_linear, _linear_backward = native.linear.default._op, native.linear_backward.default._op
+_linear, _linear_backward = raw_kernel("linear"), raw_kernel("linear_backward")
 
 
 def _forward(ctx: Any, *arguments: Any) -> Tensor:

@@ -12,8 +12,8 @@ import pytest
 import dgnn_fast
 from dgnn_fast.cli import main
 from dgnn_fast.data import generate
-from dgnn_fast.tasks.settings import Settings
-from python_tests.tasks.live.small_runs import FUTURE, PAST, messages
+from dgnn_fast.settings import Settings
+from python_tests.serving.small_runs import FUTURE, PAST, messages
 
 SMALL = "--features amount,channel --width 8 --epochs 1"
 TRAININGS = {

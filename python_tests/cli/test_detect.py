@@ -7,8 +7,8 @@ import pytest
 
 from dgnn_fast import Detector
 from dgnn_fast.cli import main
-from dgnn_fast.tasks.detection.alarm import LEAST_DROP, SETTLING, Threshold
-from python_tests.tasks.snapshots.graphs import backbone
+from dgnn_fast.detection.alarm import LEAST_DROP, SETTLING, Threshold
+from python_tests.snapshots.graphs import backbone
 
 SMALL = {"window": 3, "width": 16, "epochs": 2}
 DAYS = backbone(days=30)

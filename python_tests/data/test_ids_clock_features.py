@@ -129,7 +129,7 @@ def test_durations():
     for bad in ("1M", "-1", "soon", float("inf")):
         with pytest.raises(InputError):
             Clock().duration(bad)
-    with pytest.raises(InputError, match="--time-unit ms"):
+    with pytest.raises(InputError, match="time_unit='ms'"):
         Clock(1_700_000_000_000).duration("1d")
 
 

@@ -72,6 +72,7 @@ def test_a_run_keeps_its_names_format_zone_and_classes(read, content):
         ("src,dst,t,x\n1,2,5,0.5\n", "src,dst,t,x\n1,2,6,big\n", {}, "line 2.*not a number"),
     ],
 )
+@pytest.mark.usefixtures("flags_in_errors")
 def test_what_would_lose_something_is_refused(read, first, later, options, message):
     earlier = read(first)
     with pytest.raises(InputError, match=message):

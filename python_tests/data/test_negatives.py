@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dgnn_fast.data.negatives import Meetings, PastPairs
+from dgnn_fast.data.negatives import PastPairs, Positives
 
 streams = st.tuples(st.integers(0, 999), st.integers(2, 8), st.integers(1, 30), st.booleans())
 
@@ -17,8 +17,8 @@ def make(seed, nodes, times):
 def test_others_are_exactly_the_destinations_not_met_at_that_time(case):
     rng, src, dst, time = make(*case[:3])
     pool = np.unique(dst[:4])
-    meetings = Meetings(src, dst, time, pool, case[3])
-    drawn, mask = meetings.draw_others(slice(None), 200, rng), meetings.others(meetings.group)
+    positives = Positives(src, dst, time, pool, case[3])
+    drawn, mask = positives.draw_others(slice(None), 200, rng), positives.others(positives.group)
     for i in range(len(src)):
         met = set(dst[(time == time[i]) & (src == src[i])])
         if case[3]:

@@ -91,7 +91,7 @@ def test_values_show_the_roles(tmp_path, layout, roles):
     ],
 )
 def test_values_that_leave_doubt_ask_for_columns(tmp_path, layout):
-    with pytest.raises(InputError, match="--columns"):
+    with pytest.raises(InputError, match="columns="):
         read_events(bare(tmp_path, layout))
 
 
@@ -219,6 +219,7 @@ def test_an_unknown_label_is_no_class(cells, classes, labels):
         ({"source_column": "src"}, "not a reading option"),
     ],
 )
+@pytest.mark.usefixtures("flags_in_errors")
 def test_no_option_is_ignored(options, message):
     frame = pd.DataFrame({"src": [1], "dst": [2], "time": ["2024-01-01"], "x": [0.5]})
     with pytest.raises(InputError, match=message):

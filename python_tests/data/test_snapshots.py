@@ -49,6 +49,7 @@ def test_fractional_widths_cut_where_they_should():
 
 @pytest.mark.parametrize("first", [0, 1_700_000_000])
 @pytest.mark.parametrize("every", [None, 0.0, 1.0, "52w"])
+@pytest.mark.usefixtures("flags_in_errors")
 def test_a_bad_width_suggests_one_that_works(first, every):
     events = events_at(first + 3000 * np.arange(2000))
     with pytest.raises(InputError, match="try --every") as error:

@@ -24,7 +24,7 @@ def test_huge_ties_are_never_cut_and_leave_no_part_empty(sizes, test):
 
 
 def test_two_times_suggest_no_test_part():
-    with pytest.raises(InputError, match="--test 0"):
+    with pytest.raises(InputError, match="test=0"):
         split_by_time(np.array([0.0, 0, 1, 1]))
 
 

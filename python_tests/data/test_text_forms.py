@@ -96,7 +96,7 @@ def test_compression_is_known_by_content(tmp_path, codec):
 
 
 def test_another_encoding_must_be_named(tmp_path):
-    with pytest.raises(InputError, match=r"line 3.*--encoding"):
+    with pytest.raises(InputError, match=r"line 3.*encoding="):
         read(tmp_path, CLEAN.replace("cy", "zoë").encode("cp1252"))
     assert_clean(read(tmp_path, CLEAN.encode("utf-16"), encoding="utf-16"))
 
@@ -135,6 +135,7 @@ def test_another_encoding_must_be_named(tmp_path):
         ("", "no events"),
     ],
 )
+@pytest.mark.usefixtures("flags_in_errors")
 def test_doubt_and_bad_values_stop_the_reader(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, content)

@@ -10,7 +10,7 @@ import torch
 from torch.testing import assert_close
 
 from dgnn_fast import nn, ops
-from dgnn_fast.tasks.optimizer import FlatAdam
+from dgnn_fast.training.optimizer import FlatAdam
 from python_tests.ops.cases import Inputs
 from python_tests.reference import ops as reference
 from python_tests.reference.dgnn_mn import list_paths

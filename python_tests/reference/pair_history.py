@@ -3,10 +3,10 @@
 import math
 
 
-def recent_distinct(meetings, limit):
+def recent_distinct(positives, limit):
     """[(node, time, count)], newest first, for a list of (node, time) and a bounded memory."""
     kept = []
-    for node, time in meetings:
+    for node, time in positives:
         count = sum(entry[2] for entry in kept if entry[0] == node)
         kept = [(node, time, count + 1), *(entry for entry in kept if entry[0] != node)][:limit]
     return kept
@@ -31,15 +31,15 @@ def features(events, src, dst, now, scales):
             found[f"{name}_decayed_{number}"] = decayed(times, now, scale)
         return times
 
-    def meetings(node, stop=None):
+    def positives(node, stop=None):
         return [(v if u == node else u, time) for u, v, time in past[:stop] if node in (u, v)]
 
     def degree(node):
-        return len({partner for partner, _ in meetings(node)})
+        return len({partner for partner, _ in positives(node)})
 
     def partners(node):
         """[(partner, [1, by rank, by age])]"""
-        kept = enumerate(recent_distinct(meetings(node), 32))
+        kept = enumerate(recent_distinct(positives(node), 32))
         return [(other, [1, 4 / (1 + rank), by_age(time)]) for rank, (other, time, _) in kept]
 
     def by_age(time):
@@ -64,7 +64,7 @@ def features(events, src, dst, now, scales):
             if node not in (u, v) or partner in met:
                 continue
             met.add(partner)
-            rate, earlier = max(0.1, 1 / len(met)), meetings(partner, row)
+            rate, earlier = max(0.1, 1 / len(met)), positives(partner, row)
             gap = (time - earlier[-1][1]) / unit if earlier else 1e6
             idle += rate * (math.log1p(gap) - idle)
             connected += rate * (math.log1p(len(dict(earlier))) - connected)
@@ -81,11 +81,11 @@ def features(events, src, dst, now, scales):
     for name, node, other in (("dst", dst, src), ("src", src, dst)):
         sent = record(f"{name}_sent", lambda u, v, node=node: u == node)
         record(f"{name}_received", lambda u, v, node=node: v == node)
-        met = [partner for partner, _ in meetings(node)]
+        met = [partner for partner, _ in positives(node)]
         novelty = 1 if met else 0
         for row, partner in enumerate(met):
             novelty += 0.1 * ((partner not in met[:row]) - novelty)
-        found[f"{name}_tenure"] = (now - meetings(node)[0][1]) / unit if met else 0
+        found[f"{name}_tenure"] = (now - positives(node)[0][1]) / unit if met else 0
         found[f"{name}_degree"], found[f"{name}_novelty"] = degree(node), novelty
         found[f"{name}_taste_idle"], found[f"{name}_taste_degree"] = taste(node)
         found[f"{name}_rank"] = sum(step[1] for partner, step in partners(other) if partner == node)

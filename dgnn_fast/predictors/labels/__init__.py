@@ -1,0 +1,1 @@
+"""Node and edge labels, for streams and snapshots alike."""

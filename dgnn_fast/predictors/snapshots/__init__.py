@@ -1,0 +1,1 @@
+"""DEDGCN and its heads, moving through snapshots."""

@@ -1,0 +1,1 @@
+"""Pair history and a network, moving through a stream."""

@@ -1,0 +1,1 @@
+"""What a job runs on: its device, its processes, its memory, and its progress reports."""

@@ -1,1 +1,0 @@
-"""Training, evaluation, live prediction and saved runs."""

@@ -1,1 +1,0 @@
-"""What streams and snapshots share in learning labels."""

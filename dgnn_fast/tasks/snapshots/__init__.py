@@ -1,1 +1,0 @@
-"""DEDGCN's training, and its embeddings, links and labels on snapshots."""

@@ -1,1 +1,0 @@
-"""How links in a stream are tested."""

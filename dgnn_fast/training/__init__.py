@@ -1,0 +1,1 @@
+"""From events and settings to a trained predictor."""

@@ -1,0 +1,152 @@
+"""From data and settings to a trained model, with checkpoints and a saved run if asked."""
+
+from __future__ import annotations
+
+import logging
+import os
+from contextlib import nullcontext
+from dataclasses import asdict, fields, replace
+from typing import Any
+
+import numpy as np
+
+from dgnn_fast.data import Events, read_events
+from dgnn_fast.errors import InputError
+from dgnn_fast.runs.checkpoints import CheckpointHooks, check_same_job
+from dgnn_fast.runs.store import CHECKPOINTS, RunFolder
+from dgnn_fast.runtime import ranks
+from dgnn_fast.runtime.device import choose_device
+from dgnn_fast.runtime.hooks import Hooks, PrefixedHooks
+from dgnn_fast.serving.engine import Engine
+from dgnn_fast.serving.model import Model
+from dgnn_fast.serving.provenance import Provenance
+from dgnn_fast.serving.state import LiveState
+from dgnn_fast.serving.watermark import Watermark
+from dgnn_fast.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+MAX_SEEDS = 100
+
+
+def fit(
+    data: Any,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    seeds: int = 1,
+    hooks: Hooks | None = None,
+    **options: Any,
+) -> Model:
+    """Train, test, and return a model that has seen every event.
+
+    `data` is `Events`, or anything that `read_events` takes. `options` are the fields of
+    `Settings`, and reading options. With `out` the run is saved there, and checkpointed for
+    `resume`. `seeds` repeats the training for the mean and deviation of the test figures; the model
+    returned is the first seed's.
+    """
+    names = {item.name for item in fields(Settings)}
+    settings = Settings(**{name: options.pop(name) for name in names & options.keys()})
+    _check_request(settings, out, resume, overwrite, seeds)
+    hooks, device = hooks or Hooks(), choose_device(settings.device)
+    folder = None if out is None else RunFolder(out)
+    with ranks.session(device):
+        writer = ranks.is_writer()
+        claim = folder.claimed(resume=resume, overwrite=overwrite) if folder and writer else None
+        with claim or nullcontext():
+            events = _read(data, options, hooks)
+            present = Watermark.after(events.time, events.clock, settings.max_gap)
+            if folder is None:
+                return _train(events, present, settings, seeds, hooks, {})
+
+            job = {**asdict(settings), "seeds": seeds, "data": events.fingerprint()}
+            del job["device"]
+            if resume and folder.holds_run and not (folder.path / CHECKPOINTS).exists():
+                return _finished(folder, job, settings, hooks)
+            job["processes"] = ranks.world_size()
+            checkpoints = CheckpointHooks(folder, job, hooks, resume=resume, writer=writer)
+            try:
+                model = _train(events, present, settings, seeds, checkpoints, job)
+            except InputError:
+                checkpoints.discard_if_empty()
+                raise
+            if writer:
+                model.save_in(folder, overwrite=True)
+            return model
+
+
+def _check_request(settings: Settings, out: Any, resume: bool, overwrite: bool, seeds: int) -> None:
+    if (resume or overwrite) and out is None:
+        raise InputError("resume and overwrite need out=, the run's folder")
+    if resume and overwrite:
+        raise InputError("--resume continues a run and --overwrite starts it again; give one")
+    if not isinstance(seeds, int) or not 1 <= seeds <= MAX_SEEDS:
+        raise InputError(f"--seeds must be a whole number from 1 to {MAX_SEEDS}, not {seeds!r}")
+    if seeds > 1 and not settings.test:
+        raise InputError("--seeds compares test figures, so it needs a --test share above 0")
+
+
+def _read(data: Any, options: dict[str, Any], hooks: Hooks) -> Events:
+    if not isinstance(data, Events):
+        data = read_events(data, **options)
+        logger.info(data.summary)
+    elif options:
+        raise InputError(
+            f"{next(iter(options))!r} is not a setting; reading options go to read_events"
+        )
+    if len(data) < 2:
+        raise InputError(f"training needs more events than {len(data)}")
+    return data
+
+
+def _finished(folder: RunFolder, job: dict[str, Any], settings: Settings, hooks: Hooks) -> Model:
+    run = folder.load()
+    check_same_job(folder, run.state.get("origin", {}).get("job", {}), job)
+    logger.info(f"{folder.name} is already finished.")
+    return Model.from_run(run, settings.device, folder)
+
+
+def _train(
+    events: Events,
+    present: Watermark,
+    settings: Settings,
+    seeds: int,
+    hooks: Hooks,
+    job: dict[str, Any],
+) -> Model:
+    # The first seed goes last, so that no other seed's model has to be kept.
+    others = [_test_metrics(events, settings, settings.seed + n, hooks) for n in range(1, seeds)]
+    engine, metrics = _train_once(events, settings, hooks)
+    if others:
+        metrics |= _over_seeds([{"seed": settings.seed, "test": metrics["test"]}, *others])
+    live = LiveState.after_training(events, present, engine)
+    return Model(settings, metrics, Provenance.of(job, events, settings, engine), live)
+
+
+def _train_once(events: Events, settings: Settings, hooks: Hooks) -> tuple[Engine, dict[str, Any]]:
+    if settings.snapshots:
+        from dgnn_fast.serving.snapshot_engine import SnapshotEngine
+
+        return SnapshotEngine.train(events, settings, hooks)
+    from dgnn_fast.serving.stream_engine import StreamEngine
+
+    return StreamEngine.train(events, settings, hooks)
+
+
+def _test_metrics(events: Events, settings: Settings, seed: int, hooks: Hooks) -> dict[str, Any]:
+    hooks = PrefixedHooks(hooks, f"seed {seed}: ")
+    if (result := hooks.load_checkpoint("figures")) is None:
+        _, metrics = _train_once(events, replace(settings, seed=seed, refit=False), hooks)
+        result = {"seed": seed, "test": metrics["test"]}
+        hooks.save_checkpoint("figures", result)
+    return result
+
+
+def _over_seeds(results: list[dict[str, Any]]) -> dict[str, Any]:
+    mean, deviation = dict(results[0]["test"]), {}
+    for name in mean:
+        values = [result["test"].get(name) for result in results]
+        if all(isinstance(value, float) for value in values):
+            mean[name], deviation[name] = float(np.mean(values)), float(np.std(values, ddof=1))
+    return {"test": mean, "test_std": deviation, "seeds": results}

@@ -1,0 +1,178 @@
+"""One training step of DGNN-MN, run as it is or padded and replayed as a CUDA graph."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dgnn_fast.models.dgnn_mn import DGNNMN
+from dgnn_fast.predictors.stream.encoders import forward_across_ranks, inference_encoder
+from dgnn_fast.runtime import ranks
+from dgnn_fast.training.optimizer import FlatAdam
+
+logger = logging.getLogger(__name__)
+
+
+class Batch(NamedTuple):
+    """A row for each event. `candidates` and `offsets` are [its destination, its negative]."""
+
+    src: Tensor
+    candidates: Tensor
+    time: Tensor
+    features: Tensor
+    offsets: Tensor
+
+    def rows(self, start: int, stop: int) -> Batch:
+        return Batch(*(column[start:stop] for column in self))
+
+
+class Span(NamedTuple):
+    """What to do with some rows. A very large tie is learnt in pieces, and observed whole."""
+
+    start: int
+    stop: int
+    learn: bool
+    observe: bool
+
+
+class Steps:
+    """Runs moves one after another, on any device."""
+
+    def __init__(self, network: DGNNMN, optimizer: FlatAdam, precision: str = "float32") -> None:
+        self.network, self.optimizer = network, optimizer
+        self.device = optimizer.weights.device
+        self._truth = optimizer.weights.new_tensor([1, 0])
+        self._forward: Callable = network.forward
+        if network.share.parts > 1:
+            self._forward = partial(forward_across_ranks, network)
+        if precision == "bfloat16":
+            autocast = torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
+            self._forward = autocast(self._forward)
+
+    def run(self, chunk: Batch, moves: list[Span]) -> Tensor:
+        """Gives the logits [rows, 2] that each event had when it was learnt."""
+        logits = []
+        for start, stop, learn, observe in moves:
+            batch = chunk.rows(start, stop)
+            if learn:
+                logits.append(self.step(batch, 0.5 / (stop - start), observe))
+            else:
+                self.observe(batch)
+        return torch.cat(logits) if logits else chunk.offsets[:0]
+
+    def step(self, batch: Batch, weight: float | Tensor, observe: bool) -> Tensor:
+        """Score, differentiate, take in the events, and step. `weight` scales a row's loss."""
+        src, candidates, time, features, offsets = batch
+        output, encoded = self._forward(src, candidates)
+        logits = output.detach() + offsets
+        # The gradient of binary cross-entropy, which is all that a step needs of it.
+        pull = logits.sigmoid().sub_(self._truth).mul_(weight)
+        gradients = ranks.all_reduce_async(self.optimizer.differentiate(output, pull))
+        if observe:
+            self.network.observe(src, candidates[:, 0].contiguous(), time, features, encoded)
+        self.optimizer.apply_gradients(gradients())
+        return logits
+
+    @torch.no_grad()
+    def observe(self, batch: Batch) -> None:
+        src, dst = batch.src, batch.candidates[:, 0]
+        encoded = self.network.encode_pairs(src, dst, inference_encoder(self.network))
+        self.network.observe(src, dst, batch.time, batch.features, encoded)
+
+
+class PaddedSteps(Steps):
+    """Gives each step one of a few fixed shapes, and inputs at fixed addresses on the device.
+
+    Padding rows are events from the network's last node to itself, with no weight in the loss; no
+    real event may use that node. Such a step never waits for the device, so a graph can replay it.
+    """
+
+    def __init__(
+        self, network: DGNNMN, optimizer: FlatAdam, precision: str, batch_size: int, max_rows: int
+    ) -> None:
+        super().__init__(network, optimizer, precision)
+        self._smallest = batch_size + batch_size // 8  # most batches run over by a short tie
+        self._blank = max_rows
+        new = partial(torch.zeros, device=self.device)
+        sink, rows, dtype = network.num_nodes - 1, max_rows + 1, optimizer.weights.dtype
+        self._chunk = Batch(
+            new(rows, dtype=torch.int64) + sink,
+            new(rows, 2, dtype=torch.int64) + sink,
+            new(rows, dtype=torch.float64),
+            new(rows, network.edge_dim, dtype=dtype),
+            new(rows, 2, dtype=dtype),
+        )
+        self._logits = new(rows, 2, dtype=dtype)
+        self._spans = new(rows, 2, dtype=torch.int64)  # the start and size of each step
+        self._cursor = new(1, dtype=torch.int64)
+        self._places: dict[int, Tensor] = {}
+
+    def run(self, chunk: Batch, moves: list[Span]) -> Tensor:
+        spans = [(move.start, move.stop - move.start) for move in moves if move.learn]
+        if spans:
+            first, last = spans[0][0], sum(spans[-1])
+            for fixed, column in zip(self._chunk, chunk.rows(first, last), strict=True):
+                fixed[: last - first] = column
+            self._spans[: len(spans)] = torch.tensor([(start - first, n) for start, n in spans])
+            self._cursor.zero_()
+        for start, stop, learn, observe in moves:
+            if learn:
+                doublings = ((stop - start - 1) // self._smallest).bit_length()
+                self.launch(self._smallest << doublings, observe)
+            else:
+                self.observe(chunk.rows(start, stop))
+        return self._logits[: sum(size for _, size in spans)]
+
+    def launch(self, capacity: int, observe: bool) -> None:
+        """Run the step at the cursor, padded to `capacity` rows."""
+        if capacity not in self._places:
+            self._places[capacity] = torch.arange(capacity, device=self.device)
+        places = self._places[capacity]
+        start, size = self._spans.index_select(0, self._cursor)[0]
+        real = places < size
+        rows = torch.where(real, start + places, self._blank)
+        batch = Batch(*(column.index_select(0, rows) for column in self._chunk))
+        weight = real.to(self._logits.dtype).div_(2 * size)[:, None]
+        self._logits.index_copy_(0, rows, self.step(batch, weight, observe))
+        self._cursor += 1
+
+
+class GraphedSteps(PaddedSteps):
+    """Runs a shape eagerly the first time, captures it the second, and replays it ever after."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*arguments)  # type: ignore[arg-type]
+        self._stream = torch.cuda.Stream(self.device)
+        self._warm: set[tuple[int, bool]] = set()
+        self.graphs: dict[tuple[int, bool], torch.cuda.CUDAGraph] | None = {}
+
+    def run(self, chunk: Batch, moves: list[Span]) -> Tensor:
+        # The default stream cannot be captured, and a warm-up must be on the stream that is.
+        caller = torch.cuda.current_stream(self.device)
+        self._stream.wait_stream(caller)
+        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            logits = super().run(chunk, moves)
+        caller.wait_stream(self._stream)
+        return logits
+
+    def launch(self, capacity: int, observe: bool) -> None:
+        shape = capacity, observe
+        if self.graphs is not None and shape in self._warm and shape not in self.graphs:
+            graph = torch.cuda.CUDAGraph()
+            try:
+                with torch.cuda.graph(graph, stream=self._stream):
+                    super().launch(*shape)
+                self.graphs[shape] = graph
+            except RuntimeError as error:  # Capturing runs nothing, so no state has changed.
+                self.graphs = None
+                logger.warning(f"could not capture a CUDA graph, so steps run eagerly: {error}")
+        if self.graphs and shape in self.graphs:
+            self.graphs[shape].replay()
+        else:
+            self._warm.add(shape)
+            super().launch(*shape)
