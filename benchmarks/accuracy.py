@@ -51,7 +51,7 @@ def load(name: str) -> Events:
 
 @cache
 def runs(name: str, seeds: int, **settings: Any) -> list[dict[str, Any]]:
-    return [train_stream(load(name), Settings(seed=i, **settings)).metrics for i in range(seeds)]
+    return [train_stream(load(name), Settings(seed=i, **settings))[1] for i in range(seeds)]
 
 
 def spread(values: list[float]) -> str:

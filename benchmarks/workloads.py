@@ -9,9 +9,8 @@ from dgnn_fast.data import read_events
 from dgnn_fast.data.batches import SeenDestinations
 from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.evaluation.protocol import Protocol
-from dgnn_fast.runtime.hooks import Hooks
 from dgnn_fast.settings import Settings
-from dgnn_fast.training.stream.network import prepare_network
+from dgnn_fast.training.stream.network import new_epochs, new_network
 
 # The file, and how many random edge features it is given.
 STREAMS = {
@@ -37,7 +36,8 @@ class Ours:
     def __init__(self, train: Stream, num_nodes: int, **options: object) -> None:
         settings = Settings(preset="paper", **options)
         self.train, self.rng = train, np.random.default_rng(0)
-        self.scorer, self.epochs = prepare_network(train, num_nodes, None, settings, Hooks())
+        self.scorer = new_network(train, num_nodes, None, settings)
+        self.epochs = new_epochs(self.scorer, train, settings)
         self.negatives = SeenDestinations(train, num_nodes, self.epochs.ends)
 
     def train_epoch(self) -> None:

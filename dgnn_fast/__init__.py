@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from dgnn_fast.errors import InputError as InputError
     from dgnn_fast.evaluation import Evaluator as Evaluator
     from dgnn_fast.evaluation import evaluate as evaluate
+    from dgnn_fast.models.base import StreamModel as StreamModel
     from dgnn_fast.serving.load import load as load
     from dgnn_fast.serving.model import Model as Model
     from dgnn_fast.settings import Settings as Settings
@@ -28,12 +29,13 @@ _HOMES = {
     "InputError": "errors",
     "Model": "serving.model",
     "Settings": "settings",
+    "StreamModel": "models.base",
     "evaluate": "evaluation",
     "fit": "training.fit",
     "load": "serving.load",
     "read_events": "data",
 }
-_SUBPACKAGES = ("data", "evaluation", "models", "nn", "ops", "pyg")
+_SUBPACKAGES = ("data", "evaluation", "models", "nn", "ops", "pyg", "testing")
 __all__ = list(_HOMES)
 
 

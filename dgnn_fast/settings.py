@@ -1,136 +1,210 @@
-"""What a user may choose for a training run, checked in one place. Imports nothing heavy."""
+"""Each option of a training run, declared once. Imports nothing heavy.
+
+The checks, the flags of `train` and the keywords of `fit` all come from the fields of `Settings`.
+"""
 
 import math
 import re
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from dgnn_fast.errors import InputError
+from dgnn_fast.registry import NETWORK_MODELS, NETWORKS
 
-STREAM_MODELS = ("dgnn-mn", "history", "edgebank")
 SNAPSHOT_MODELS = ("dedgcn", "gcn", "gcn-gru", "evolvegcn")
+STREAM_MODELS = (*NETWORK_MODELS, "history", "edgebank")
+MODELS = STREAM_MODELS + SNAPSHOT_MODELS
 LABEL_TASKS = ("node", "edge")
+_NEURAL = NETWORK_MODELS + SNAPSHOT_MODELS
+_TRAINED = (*_NEURAL, "history")
 
-CHOICES = {
-    "model": STREAM_MODELS + SNAPSHOT_MODELS,
-    "task": ("link", *LABEL_TASKS, "embed"),
-    "preset": ("default", "paper"),
-    "protocol": ("default", "dyglib", "tgb"),
-    "precision": ("float32", "bfloat16"),
-}
-WHOLE_RANGES = {
-    "epochs": (1, 10**6),
-    "batch_size": (1, 10**9),
-    "patience": (1, 10**6),
-    "width": (2, 4096),
-    "seed": (0, 2**32 - 1),
-    "mails": (1, 1024),
-    "neighbors": (0, 1024),
-    "hops": (0, 16),
-    "max_pairs": (1, 2**30),
-    "window": (1, 256),
-}
-# Each with the brackets that say whether its ends are allowed.
-REAL_RANGES = {
-    "validation": (0, 1, "()"),
-    "test": (0, 1, "[)"),
-    "learning_rate": (0, 1, "(]"),
-    "dropout": (0, 1, "[)"),
-    "decay": (0, 1, "(]"),
-}
-DURATIONS = ("label_delay", "max_gap", "every")
 
-_NEURAL = ("dgnn-mn", *SNAPSHOT_MODELS)
-# An option that is not listed acts on every model.
-APPLIES_TO = {
-    "preset": _NEURAL,
-    "protocol": STREAM_MODELS,
-    "batch_size": (*_NEURAL, "history"),
-    "learning_rate": (*_NEURAL, "history"),
-    "patience": _NEURAL,
-    "width": _NEURAL,
-    "dropout": _NEURAL,
-    "precision": ("dgnn-mn",),
-    "refit": (*_NEURAL, "history"),
-    **dict.fromkeys(("mails", "neighbors", "hops", "decay", "memory", "positions"), ("dgnn-mn",)),
-    "max_pairs": STREAM_MODELS,
-    "every": SNAPSHOT_MODELS,
-    "window": ("dedgcn", "gcn-gru", "evolvegcn"),
-}
+class Rule(NamedTuple):
+    """What an option takes. `convert` gives the plain type that JSON keeps."""
+
+    flag_type: type
+    wanted: str
+    accepts: Callable[[Any], bool]
+    convert: Callable[[Any], Any] | None = None
+
+
+def _either(names: tuple[str, ...]) -> str:
+    return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _one_of(*choices: str) -> Rule:
+    return Rule(str, _either(choices), lambda value: value in choices)
+
+
+def _whole(low: int, high: int) -> Rule:
+    def accepts(value: Any) -> bool:
+        return isinstance(value, Integral) and type(value) is not bool and low <= int(value) <= high
+
+    return Rule(int, f"a whole number from {low} to {high:,}", accepts)
+
+
+def _share(*ends: int) -> Rule:
+    """A number between 0 and 1, or one of these ends."""
+    wanted = f"in {'[' if 0 in ends else '('}0, 1{']' if 1 in ends else ')'}"
+    return Rule(float, wanted, lambda x: isinstance(x, Real) and (0 < float(x) < 1 or x in ends))
+
+
+def _duration(value: Any) -> str | float | None:
+    """A plain number, or text for the data's clock to read; None for anything else."""
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():f}s"
+    try:
+        return float(value) if 0 <= float(value) < math.inf else None
+    except (TypeError, ValueError):
+        return value if isinstance(value, str) else None
+
+
+_SWITCH = Rule(bool, "true or false", lambda value: value in (True, False))
+_DURATION = Rule(
+    str,
+    "a duration such as 2h, or a number that is not negative",
+    lambda value: _duration(value) is not None,
+    _duration,
+)
+_DEVICE = Rule(
+    str, "auto, cpu, cuda or cuda:N", lambda x: bool(re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(x)))
+)
+_MODEL = Rule(str, _either(MODELS), lambda x: x in MODELS or isinstance(x, type), lambda x: x)
+
+
+def _option(default: Any, rule: Rule, text: str, models: tuple[str, ...] = MODELS) -> Any:
+    return field(default=default, metadata={"rule": rule, "help": text, "models": models})
+
+
+def _tuning(rule: Rule, text: str, models: tuple[str, ...] = NETWORK_MODELS) -> Any:
+    metadata = {"rule": rule, "help": text, "models": models, "tuning": True}
+    return field(default=None, metadata=metadata)
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The keywords of `fit` and the options of `train`. `None` means the preset's value."""
+    """The keywords of `fit` and the options of `train`. `None` means the model's own value."""
 
-    model: str = "dgnn-mn"
-    task: str = "link"
-    preset: str = "default"
-    protocol: str = "default"
-    validation: float = 0.15
-    test: float = 0.15
-    epochs: int | None = None
-    batch_size: int | None = None
-    learning_rate: float | None = None
-    patience: int | None = None
-    width: int | None = None
-    dropout: float | None = None
-    seed: int = 0
-    device: str = "auto"
-    precision: str = "float32"
-    refit: bool = False
-    label_delay: str | float | None = None
-    max_gap: str | float | None = None
+    model: Any = _option("dgnn-mn", _MODEL, "The last four learn from snapshots.")  # noqa: RUF009
+    task: str = _option("link", _one_of("link", *LABEL_TASKS, "embed"), "What is learnt.")
+    preset: str = _option(
+        "default",
+        _one_of("default", "paper"),
+        "paper is as published.",
+        ("dgnn-mn", *SNAPSHOT_MODELS),
+    )
+    history: bool | None = _option(
+        None, _SWITCH, "Score with pair history too; on for dgnn-mn's default.", NETWORK_MODELS
+    )
+    protocol: str = _option(
+        "default", _one_of("default", "dyglib", "tgb"), "How links are tested.", STREAM_MODELS
+    )
+    every: str | float | None = _option(
+        None,
+        _DURATION,
+        "A snapshot's width: 2h, 1d, or a number in the data's unit.",
+        SNAPSHOT_MODELS,
+    )
+    validation: float = _option(0.15, _share(), "The share that chooses the epoch.")
+    test: float = _option(0.15, _share(0), "The share that gives the metrics; may be 0.")
+    refit: bool = _option(False, _SWITCH, "After testing, train on all the data.", _TRAINED)
+    label_delay: str | float | None = _option(
+        None, _DURATION, "How soon a label is known; makes earlier labels inputs. May be 0."
+    )
+    max_gap: str | float | None = _option(
+        None, _DURATION, "The longest believable pause between events, now and in live use."
+    )
+    epochs: int | None = _option(None, _whole(1, 10**6), "The most epochs of each training stage.")
+    seed: int = _option(0, _whole(0, 2**32 - 1), "The random seed.")
+    device: str = _option("auto", _DEVICE, "Where it runs.")
+    precision: str = _option(
+        "float32", _one_of("float32", "bfloat16"), "Of a network's training.", NETWORK_MODELS
+    )
 
-    # Streams.
-    mails: int | None = None
-    neighbors: int | None = None
-    hops: int | None = None
-    decay: float | None = None
-    memory: bool = True
-    positions: bool = True
-    max_pairs: int | None = None
-
-    # Snapshots.
-    every: str | float | None = None
-    window: int | None = None
+    batch_size: int | None = _tuning(
+        _whole(1, 10**9), "Events in a batch, or windows of snapshots in a step.", _TRAINED
+    )
+    learning_rate: float | None = _tuning(_share(1), "The optimiser's step size.", _TRAINED)
+    patience: int | None = _tuning(
+        _whole(1, 10**6), "Epochs without a gain before a stop.", _NEURAL
+    )
+    width: int | None = _tuning(_whole(2, 4096), "The size of an embedding.", _NEURAL)
+    dropout: float | None = _tuning(_share(0), "The share dropped in training.", _NEURAL)
+    mails: int | None = _tuning(_whole(1, 1024), "Slots in a node's mailbox.")
+    neighbors: int | None = _tuning(_whole(0, 1024), "Recent neighbours that a node keeps.")
+    hops: int | None = _tuning(_whole(0, 16), "How far a mail travels.")
+    decay: float | None = _tuning(_share(1), "What a mail is multiplied by at each hop.")
+    memory: bool | None = _tuning(_SWITCH, "Keep an LSTM memory for each node.")
+    positions: bool | None = _tuning(_SWITCH, "Encode each entry's place in attention.")
+    max_pairs: int | None = _tuning(
+        _whole(1, 2**30),
+        "Pairs that the history keeps before it forgets the stalest.",
+        STREAM_MODELS,
+    )
+    window: int | None = _tuning(
+        _whole(1, 256),
+        "Snapshots that an embedding looks back over.",
+        ("dedgcn", "gcn-gru", "evolvegcn"),
+    )
 
     def __post_init__(self) -> None:
         for item in fields(self):
-            value = getattr(self, item.name)
-            value = item.default if value is None else _checked(item.name, value)
+            value, rule = getattr(self, item.name), item.metadata["rule"]
+            if value is not None and not rule.accepts(value):
+                raise InputError(f"{flag(item.name)} must be {rule.wanted}, not {value!r}")
+            value = item.default if value is None else (rule.convert or rule.flag_type)(value)
             object.__setattr__(self, item.name, value)
+            if value != item.default and not self._acts(item.name):
+                raise InputError(
+                    f"{flag(item.name, value)} has no effect on --model {self.model_name}; "
+                    f"leave it out, or choose --model {_either(item.metadata['models'])}"
+                )
         self._check_together()
+
+    @property
+    def model_name(self) -> str:
+        return self.model if isinstance(self.model, str) else self.model.__name__
 
     @property
     def snapshots(self) -> bool:
         return self.model in SNAPSHOT_MODELS
 
+    @property
+    def network(self) -> str | type | None:
+        """The registry's key for the stream's network, or the user's own class."""
+        key = self.model if self.preset == "default" else f"{self.model}/{self.preset}"
+        return key if key in NETWORKS or isinstance(key, type) else None
+
+    @property
+    def with_history(self) -> bool:
+        by_default = self.network == "dgnn-mn" or self.model in ("history", "edgebank")
+        return by_default if self.history is None else self.history
+
+    def as_dict(self) -> dict[str, Any]:
+        """JSON values. A user's class is there by its name alone."""
+        return {**vars(self), "model": self.model_name}
+
     def applicable(self) -> dict[str, Any]:
         """The settings that act on this model."""
-        return {
-            k: v for k, v in vars(self).items() if self.model in APPLIES_TO.get(k, CHOICES["model"])
-        }
+        return {name: value for name, value in self.as_dict().items() if self._acts(name)}
+
+    def _acts(self, name: str) -> bool:
+        models = self.__dataclass_fields__[name].metadata["models"]
+        if isinstance(self.model, type):
+            return set(models) >= set(NETWORK_MODELS) and name != "preset"
+        return self.model in models
 
     def _check_together(self) -> None:
-        for name, models in APPLIES_TO.items():
-            if self.model not in models and getattr(self, name) != getattr(Settings, name):
-                raise InputError(
-                    f"{_flag(name)} has no effect on --model {self.model}; "
-                    f"leave it out, or choose --model {_either(models)}"
-                )
         conflicts = {
             "--validation and --test must add up to less than 1": self.validation + self.test >= 1,
-            "--width must be even, for the two attention heads": (
-                self.model == "dgnn-mn" and (self.width or 0) % 2 == 1
-            ),
             "--label-delay is for --task node and --task edge": (
                 self.label_delay is not None and self.task not in LABEL_TASKS
             ),
-            "--max-pairs has no effect on --preset paper, which keeps no pair history": (
-                self.max_pairs is not None and self.preset == "paper"
+            "--max-pairs has no effect without pair history; add --history": (
+                self.max_pairs is not None and not self.with_history
             ),
             "--decay has no effect when no mail travels (--hops 0 or --neighbors 0)": (
                 self.decay is not None and 0 in (self.hops, self.neighbors)
@@ -147,64 +221,5 @@ class Settings:
                 raise InputError(message)
 
 
-def _checked(name: str, value: Any) -> Any:
-    """`value` in the plain type that JSON keeps."""
-
-    def refuse(wanted: str) -> InputError:
-        return InputError(f"{_flag(name)} must be {wanted}, not {value!r}")
-
-    if name in CHOICES:
-        if value not in CHOICES[name]:
-            raise refuse(_either(CHOICES[name]))
-        return value
-    if name in WHOLE_RANGES:
-        low, high = WHOLE_RANGES[name]
-        if (
-            isinstance(value, bool)
-            or not isinstance(value, Integral)
-            or not low <= int(value) <= high
-        ):
-            raise refuse(f"a whole number from {low} to {high:,}")
-        return int(value)
-    if name in REAL_RANGES:
-        low, high, ends = REAL_RANGES[name]
-        number = float(value) if isinstance(value, Real) else math.nan
-        if not (
-            low < number < high
-            or (number, ends[0]) == (low, "[")
-            or (number, ends[1]) == (high, "]")
-        ):
-            raise refuse(f"in {ends[0]}{low}, {high}{ends[1]}")
-        return number
-    if name in DURATIONS:
-        return _duration(value, refuse("a duration such as 2h, or a number that is not negative"))
-    if name == "device":
-        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(value)):
-            raise refuse("auto, cpu, cuda or cuda:N")
-        return str(value)
-    if value not in (True, False):
-        raise refuse("true or false")
-    return bool(value)
-
-
-def _duration(value: Any, refusal: InputError) -> str | float:
-    """A plain number, or text for the data's clock to read."""
-    if isinstance(value, timedelta):
-        return f"{value.total_seconds():f}s"
-    try:
-        number = float(value)
-    except (TypeError, ValueError):
-        if isinstance(value, str):
-            return value
-        raise refusal from None
-    if not 0 <= number < math.inf:
-        raise refusal
-    return number
-
-
-def _flag(name: str) -> str:
-    return ("--no-" if name in ("memory", "positions") else "--") + name.replace("_", "-")
-
-
-def _either(names: tuple[str, ...]) -> str:
-    return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+def flag(name: str, value: Any = None) -> str:
+    return ("--no-" if value is False else "--") + name.replace("_", "-")

@@ -8,16 +8,16 @@ PACKAGE = Path(__file__).parents[1] / "dgnn_fast"
 LAYERS = [
     "__init__ __main__",
     "cli",
-    "detection",
+    "detection testing",
     "training",
     "serving",
     "predictors runs report",
     "evaluation",
-    "runtime",
     "models pyg",
-    "nn",
+    "runtime nn",
     "ops data",
     "settings",
+    "registry",
     "errors jsonable _build",
 ]
 DEPTH = {part: depth for depth, line in enumerate(LAYERS) for part in line.split()}
@@ -35,5 +35,5 @@ def test_no_part_imports_one_above_or_beside_it():
             if isinstance(node, ast.ImportFrom) and f"{node.module}.".startswith("dgnn_fast."):
                 names = {f"{node.module}.{name.name}".split(".", 1)[1] for name in node.names}
                 crossings |= {(own, part_of(name)) for name in names - {"__version__"}}
-    assert ("cli", "training.fit") in crossings
+    assert ("cli", "training") in crossings
     assert {(a, b) for a, b in crossings if a != b and DEPTH[a] >= DEPTH[b]} == set()

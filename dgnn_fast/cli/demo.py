@@ -28,7 +28,7 @@ def demo(
     if as_json:
         found = [item._asdict() for item in best]
         return print_json({**model.metrics, "source": source, "recommendations": found})
-    print_metrics(model.metrics, model.settings.model)
+    print_metrics(model.metrics, model.settings.model_name)
     say("")
     print_table((f"next partner of {source}", "score"), best)
     if out is not None:

@@ -46,6 +46,9 @@ class ModelAdapter:
         # Copies, so that a model that writes to its arguments cannot change the data.
         self.model, self.terms = model, terms or (lambda *columns: tuple(map(np.array, columns)))
 
+    def reset(self) -> None:
+        self.model.reset()
+
     def advance(
         self, events: Stream | None, queries: Queries | None = None, *, ranking: bool = False
     ) -> np.ndarray:

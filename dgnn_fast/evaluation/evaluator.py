@@ -108,7 +108,7 @@ class Evaluator:
         if observed is not None and not 0 <= observed <= start:
             raise InputError(f"observed is {observed}, but the events to score begin at {start}")
         if observed is None and hasattr(model, "reset"):
-            model.reset()
+            adapter.reset()
         elif observed is None and model is self._last_model:
             raise InputError(
                 "this model has observed the stream already; give it a reset() method, use a new "

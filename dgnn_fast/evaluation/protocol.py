@@ -16,11 +16,9 @@ from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.evaluation import metrics
 from dgnn_fast.evaluation.ranking import RankingNegatives, choose_negatives
-from dgnn_fast.evaluation.replay import EVENTS_PER_CALL, Replay
-from dgnn_fast.evaluation.scorer import Scorer
+from dgnn_fast.evaluation.replay import EVENTS_PER_CALL, Replay, Scorer
 from dgnn_fast.settings import Settings
 
-PROTOCOLS = ("default", "dyglib", "tgb")
 BATCH = 200
 MAX_VALIDATION_EVENTS = 100_000
 
@@ -57,10 +55,6 @@ class Protocol:
         known: np.ndarray | None = None,
         destinations: np.ndarray | None = None,
     ) -> None:
-        if settings.protocol not in PROTOCOLS:
-            raise InputError(
-                f"unknown protocol {settings.protocol!r}; --protocol takes {', '.join(PROTOCOLS)}"
-            )
         self.name, self.seed = settings.protocol, settings.seed
         self.stream, self.num_nodes, self.undirected = stream, num_nodes, undirected
         self.split = split or split_by_time(stream.time, settings.validation, settings.test)
@@ -96,12 +90,10 @@ class Protocol:
         logits = logits.astype(np.float64).round(4)
         return metrics.average_precision(*_with_truth(logits[:, 0], logits[:, 1]))
 
-    def validate(self, scorer: Scorer) -> float:
-        """The validation AP of a scorer that has seen `train`. It goes on to see that part too."""
+    def validate(self, scorer: Scorer, offsets: np.ndarray | float = 0) -> float:
+        """The validation AP of a scorer that has seen `train`. `offsets` add to its logits."""
         replay = Replay(scorer, self.stream, self.split.train_end)
-        logits = replay.ask(self.validation_queries)
-        replay.feed(self.split.validation_end)
-        return self.validation_ap(logits)
+        return self.validation_ap(offsets + replay.ask(self.validation_queries))
 
     def test(
         self, scorer: Scorer, *, reset: bool = True, batch: int | None = None

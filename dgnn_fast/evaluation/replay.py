@@ -13,18 +13,27 @@ EVENTS_PER_CALL = 1 << 16
 PAIRS_PER_CALL = 1 << 20
 
 
-class Advancing(Protocol):
-    """The part of `Scorer` that a replay calls."""
+class Scorer(Protocol):
+    """Temporal state that moves forward through a stream."""
+
+    def reset(self) -> None:
+        """Forget every event; keep the weights."""
 
     def advance(
         self, events: Stream | None, queries: Queries | None = None, *, ranking: bool = False
-    ) -> np.ndarray: ...
+    ) -> np.ndarray:
+        """Take in `events`, and give logits shaped as `queries.dst` (empty without queries).
+
+        Each query sees only what is strictly older than itself, and changes nothing. The result
+        does not depend on how a stream is cut into calls. `ranking` asks for the output that
+        orders one source's candidates best, where the model has one.
+        """
 
 
 class Replay:
     """Feeds `stream` to a scorer that has seen its first `seen` events."""
 
-    def __init__(self, scorer: Advancing, stream: Stream, seen: int = 0) -> None:
+    def __init__(self, scorer: Scorer, stream: Stream, seen: int = 0) -> None:
         self.scorer, self.stream, self.seen = scorer, stream, seen
 
     def feed(self, stop: int) -> None:

@@ -1,5 +1,8 @@
 """Thin models made of the parts in `dgnn_fast.nn`."""
 
+from .base import Batch as Batch
+from .base import StreamModel as StreamModel
 from .dedgcn import DEDGCN as DEDGCN
 from .dgnn_mn import DGNNMN as DGNNMN
+from .embedding import EmbeddingModel as EmbeddingModel
 from .history_head import HistoryHead as HistoryHead

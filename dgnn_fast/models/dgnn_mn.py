@@ -1,36 +1,17 @@
 """DGNN-MN: memory regeneration and neighbour propagation, for streams of events."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from dgnn_fast import nn, ops
+from dgnn_fast.models.embedding import EmbeddingModel, Encoded
+from dgnn_fast.models.sharing import forward_across_ranks
 from dgnn_fast.nn.memory import Recalled
-from dgnn_fast.nn.state import NodeState
-
-# Stands in for `DGNNMN.encode_distinct`, to spread it over pieces or processes.
-Encoder = Callable[[Tensor], tuple[Recalled | None, Tensor, Tensor]]
 
 
-class Share(NamedTuple):
-    """Of several processes, each keeps the memory and mail where `node % parts == part`."""
-
-    part: int = 0
-    parts: int = 1
-
-
-class Encoded(NamedTuple):
-    """A batch's distinct nodes as `forward` saw them, which `observe` can reuse."""
-
-    memory: Recalled | None
-    embeddings: Tensor
-    src_rows: Tensor
-    dst_rows: Tensor
-
-
-class DGNNMN(torch.nn.Module):
+class DGNNMN(EmbeddingModel):
     """For each batch: call the model, run the backward pass, and then `observe` the events.
 
     A batch must not split a timestamp, or an event could help to predict one at its own time.
@@ -38,7 +19,12 @@ class DGNNMN(torch.nn.Module):
     """
 
     edge_projection: Tensor
-    share = Share()
+    defaults: ClassVar[dict[str, Any]] = EmbeddingModel.defaults | {
+        "learning_rate": 1e-4,
+        "epochs": 100,
+        "patience": 5,
+    }
+    _share = 0, 1  # Of several processes, this one keeps the nodes where node % parts == part.
 
     def __init__(
         self,
@@ -58,14 +44,14 @@ class DGNNMN(torch.nn.Module):
         time_scales: tuple[float, float] = (1.0, 1e9),
         time_dtype: torch.dtype = torch.float64,
     ) -> None:
-        super().__init__()
+        super().__init__(num_nodes)
         self.width, self.edge_dim, self.hops, self.decay = width, edge_dim, hops, decay
         self.memory = self.node_features = None
         if memory:
             clock = nn.TimeEncoder(width, *time_scales)
             self.memory = nn.Memory(num_nodes, width, edge_dim, clock, time_dtype)
         else:  # All nodes ask with one query, and no gradient reaches the edge projection.
-            self.shared_query = torch.nn.Parameter(torch.randn(width) * width**-0.5)
+            self._shared_query = torch.nn.Parameter(torch.randn(width) * width**-0.5)
             self.register_buffer("edge_projection", torch.randn(edge_dim, width) * width**-0.5)
         if node_features is not None:
             self.node_features = nn.NodeFeatures(num_nodes, node_features, width)
@@ -80,20 +66,22 @@ class DGNNMN(torch.nn.Module):
             for weight in part.parameters():
                 weight.data *= 0.5 if weight.dim() > 1 else 1
 
-    def forward(self, src: Tensor, candidates: Tensor) -> tuple[Tensor, Encoded]:
-        """Logits for `src` [n] against `candidates` [n] or [n, c]. Changes no state."""
-        encoded = self.encode_pairs(src, candidates)
-        logits = self.scorer(encoded.embeddings, encoded.src_rows, encoded.dst_rows)  # §5.4
-        return logits.view(candidates.shape), encoded
+    def forward(
+        self, src: Tensor, candidates: Tensor, t: Tensor | None = None
+    ) -> tuple[Tensor, Encoded]:
+        """Logits for `src` [n] against `candidates` [n] or [n, c]: §5.4's MLP on two embeddings."""
+        if self._share[1] > 1:
+            return forward_across_ranks(self, src, candidates)
+        return super().forward(src, candidates)
 
-    def encode(self, nodes: Tensor) -> tuple[Recalled | None, Tensor]:
+    def encode(self, nodes: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
         """The memory and the embedding [n, width] of each node."""
         memory = None if self.memory is None else self.memory(nodes)  # §4.1
-        query = self.shared_query.expand(len(nodes), -1) if memory is None else memory.hidden
+        query = self._shared_query.expand(len(nodes), -1) if memory is None else memory.hidden
         if self.node_features is not None:
             query = query + self.node_features(nodes)
         attended = self.attention(query, self.mailbox, nodes)  # §4.2.2
-        return memory, self.mlp(self.norm(query + attended))  # §4.3
+        return memory or (), self.mlp(self.norm(query + attended))  # §4.3
 
     @torch.no_grad()
     def observe(
@@ -105,10 +93,12 @@ class DGNNMN(torch.nn.Module):
         encoded: Encoded | None = None,
     ) -> None:
         """Take in a batch. `encoded` is from a `forward` whose first candidates were `dst`."""
-        memory, z, src_rows, dst_rows = encoded or self.encode_pairs(src, dst)
+        if encoded is None:
+            encoded = self(src, dst)[1] if self._share[1] > 1 else self.encode_pairs(src, dst)
+        memory, z, src_rows, dst_rows = encoded
         dst_rows = dst_rows[:, 0].contiguous()
-        if self.memory is not None and memory is not None:  # eqs. 1, 2 and 4
-            self.memory.write(memory, src_rows, dst_rows, t, features, self.share)
+        if self.memory is not None:  # eqs. 1, 2 and 4
+            self.memory.write(Recalled(*memory), src_rows, dst_rows, t, features, self._share)
         z = z.to(self.mailbox.mail.dtype)  # autocast may have narrowed it
         mail = z.index_select(0, src_rows) + z.index_select(0, dst_rows)  # eq. 6
         if self.edge_dim:
@@ -118,13 +108,9 @@ class DGNNMN(torch.nn.Module):
                 self.edge_projection if self.memory is None else self.memory.edge_projection
             )
             mail += ops.linear(features, projection, by_input=True)
-        route = self.hops, self.decay, self.share
+        route = self.hops, self.decay, self._share
         self.mailbox.propagate(self.neighbors, src, dst, mail, t, *route)  # eq. 7
         self.neighbors.push(src, dst, t)
-
-    def embed(self, nodes: Tensor) -> Tensor:
-        """The embedding [n, width] of each node."""
-        return self.encode(nodes)[1]
 
     @torch.no_grad()
     def update_nodes(self, nodes: Tensor, features: Tensor, t: Tensor) -> None:
@@ -136,48 +122,12 @@ class DGNNMN(torch.nn.Module):
             self.memory.notify(nodes, values, t)
         self.node_features.update(nodes, features)
 
-    def delete_edges(self, src: Tensor, dst: Tensor) -> None:
-        """No later mail travels along these edges, in either direction."""
-        self.neighbors.delete_edges(src, dst)
+    def share(self, part: int, parts: int) -> bool:
+        self._share = part, parts
+        return True
 
-    def delete_nodes(self, nodes: Tensor, t: Tensor) -> None:
-        """Remove the nodes' edges, memory and mails. A later event starts such a node afresh."""
-        self.neighbors.delete_nodes(nodes, t)
-        self.mailbox.forget(nodes)
-        if self.memory is not None:
-            self.memory.forget(nodes)
 
-    @property
-    def num_nodes(self) -> int:
-        return self.mailbox.num_nodes
+class Correction(DGNNMN):
+    """Preset `default`: the same network, trained more briefly."""
 
-    def states(self) -> Iterator[NodeState]:
-        """The parts that hold temporal state."""
-        return (part for part in self.children() if isinstance(part, NodeState))
-
-    def reset(self) -> None:
-        """Forget every event; keep the weights."""
-        for state in self.states():
-            state.reset()
-
-    def grow(self, num_nodes: int) -> None:
-        """Make room for `num_nodes` nodes."""
-        for state in self.states():
-            state.grow(num_nodes)
-
-    def encode_distinct(self, ids: Tensor) -> tuple[Recalled | None, Tensor, Tensor]:
-        """`encode` for the distinct nodes among `ids`, and each id's row in its results."""
-        nodes, rows = ops.distinct(ids, self.num_nodes)
-        return *self.encode(nodes), rows
-
-    def encode_pairs(
-        self, src: Tensor, candidates: Tensor, encoder: Encoder | None = None
-    ) -> Encoded:
-        """Encode each distinct node of a batch once."""
-        count = src.shape[0]
-        if src.dim() != 1 or candidates.dim() not in (1, 2) or candidates.shape[0] != count:
-            raise ValueError("src must be [n], and its destinations [n] or [n, candidates]")
-        ids = torch.cat((src, candidates.flatten()))
-        columns = candidates.shape[1] if candidates.dim() == 2 else 1
-        memory, embeddings, rows = (encoder or self.encode_distinct)(ids)
-        return Encoded(memory, embeddings, rows[:count], rows[count:].view(count, columns))
+    defaults: ClassVar[dict[str, Any]] = EmbeddingModel.defaults | {"epochs": 30, "patience": 2}

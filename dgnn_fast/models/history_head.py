@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from dgnn_fast import ops
 from dgnn_fast.nn import Linear, PairHistory
 
 PROBABILITY, RANKING = 0, 1
@@ -32,4 +33,7 @@ class HistoryHead(torch.nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """Logits [n, 2] for features [n, dim]; the columns are `PROBABILITY` and `RANKING`."""
-        return self.output(self.second(self.first((features - self.mean).mul_(self.scale))))
+        x = (features - self.mean).mul_(self.scale)
+        for layer in self.children():  # Module calls would be a tenth of a live score.
+            x = ops.linear(x, layer.weight, layer.bias, layer.relu, None, True)  # type: ignore[arg-type]
+        return x

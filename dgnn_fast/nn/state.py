@@ -78,13 +78,14 @@ class NodeState(Exact):
         self.num_nodes = num_nodes
 
     def _save_to_state_dict(self, *arguments: Any) -> None:
-        ops.check_indices(next(self.rows()).device)
+        for device in {rows.device for rows in self.rows()}:
+            ops.check_indices(device)
         super()._save_to_state_dict(*arguments)
 
     def _load_from_state_dict(
         self, state: dict[str, Tensor], prefix: str, options: Any, *rest: Any
     ) -> None:
-        name = next(iter(self._blanks))
+        name = next(iter(self._blanks), "")
         saved = state.get(prefix + name)
         fits = saved is not None and saved.shape[1:] == getattr(self, name).shape[1:]
         if saved is not None and fits and len(saved) != self.num_nodes:

@@ -23,7 +23,7 @@ from dgnn_fast import __version__
 from dgnn_fast.errors import InputError
 from dgnn_fast.jsonable import to_json
 from dgnn_fast.runs.archive import DamagedArchiveError, read_archive, write_archive
-from dgnn_fast.runs.migrations import detectors, models
+from dgnn_fast.runs.migrations import from_format_1
 
 FORMAT_VERSION = 2
 MANIFEST = "run.json"
@@ -73,8 +73,7 @@ class RunFolder:
                 raise self.damaged(str(error)) from None
         self._revision = manifest["revision"]
         if manifest["format_version"] == 1:
-            migrations = detectors if manifest["kind"] == "detector" else models
-            migrations.from_format_1(manifest["settings"], state)
+            from_format_1(manifest["kind"], manifest["settings"], state)
         return Run(manifest["kind"], manifest["settings"], manifest["metrics"], state)
 
     def save(

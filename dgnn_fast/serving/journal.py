@@ -16,14 +16,14 @@ EVENTS_PER_PIECE = 1 << 21
 
 
 class Journal:
-    """A seen_events and the candidates. Small calls wait and are entered together, for speed."""
+    """The seen events and the candidates. Small calls wait and are entered together, for speed."""
 
     def __init__(
         self, undirected: bool, with_features: bool, state: dict[str, Any] | None = None
     ) -> None:
         state = state or {}
         self._undirected, self._with_features = undirected, with_features
-        self._seen_events = SeenEvents(state.get("ledger"))
+        self._seen_events = SeenEvents(state.get("seen_events"))
         self._candidates = Candidates(undirected, state.get("candidates"))
         self._waiting: list[tuple[Any, ...]] = []
         self._count = 0
@@ -57,7 +57,10 @@ class Journal:
         self._count += count
 
     def state_dict(self) -> dict[str, Any]:
-        return {"ledger": self.seen_events.state_dict(), "candidates": self.candidates.state_dict()}
+        return {
+            "seen_events": self.seen_events.state_dict(),
+            "candidates": self.candidates.state_dict(),
+        }
 
     def _flush(self) -> None:
         if self._waiting:

@@ -12,10 +12,13 @@ from dgnn_fast.runs.store import MANIFEST, Run, RunFolder
 from dgnn_fast.serving.model import Model
 
 
-def load(path: str | os.PathLike[str], device: str = "auto") -> Model:
-    """The saved model with all its state, on `device` whatever it was saved on."""
+def load(path: str | os.PathLike[str], device: str = "auto", *, model: type | None = None) -> Model:
+    """The saved model with all its state, on `device` whatever it was saved on.
+
+    `model` is the `StreamModel` class that it was trained with, if that was your own.
+    """
     folder = RunFolder(path)
-    return _as_model(folder, folder.load(), device)
+    return _as_model(folder, folder.load(), device, model)
 
 
 @contextmanager
@@ -34,15 +37,15 @@ def evaluate_run(
     **options: Any,
 ) -> dict[str, Any]:
     """`load(path).evaluate(data)` in half the memory, as the loaded state need not be kept."""
-    return load(path, device)._evaluate(data, protocol, options, in_place=True)
+    return load(path, device)._evaluate(data, protocol, options, lambda predictor: predictor)
 
 
-def _as_model(folder: RunFolder, run: Run, device: str) -> Model:
+def _as_model(folder: RunFolder, run: Run, device: str, model: type | None = None) -> Model:
     if run.kind == "detector":
         raise InputError(
             f"{folder.name} holds a detector; use `dgnn-fast detect DATA --run`, or Detector.load"
         )
     try:
-        return Model.from_run(run, device, folder)
+        return Model.from_run(run, device, model, folder)
     except (KeyError, TypeError) as error:  # The state has a checksum, but run.json can be edited.
         raise folder.damaged(f"{MANIFEST} does not fit the state ({error})") from error

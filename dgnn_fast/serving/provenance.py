@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from dgnn_fast.data import Events
+from dgnn_fast.predictors.base import Predictor
 from dgnn_fast.report.page import render_report
 from dgnn_fast.report.plots import EmbeddingMap
 from dgnn_fast.report.profile import profile_events
-from dgnn_fast.serving.engine import Engine
 from dgnn_fast.settings import Settings
 
 NODES_DRAWN = 3000
@@ -28,13 +28,13 @@ class Provenance:
 
     @classmethod
     def of(
-        cls, job: dict[str, Any], events: Events, settings: Settings, engine: Engine
+        cls, job: dict[str, Any], events: Events, settings: Settings, predictor: Predictor
     ) -> Provenance:
         embedding = None
-        if engine.has_embeddings and (settings.snapshots or settings.task != "link"):
+        if predictor.has_embeddings and (settings.snapshots or settings.task != "link"):
             nodes = np.sort(np.random.default_rng(0).permutation(events.num_nodes)[:NODES_DRAWN])
             embedding = {
-                "vectors": engine.embed(nodes),
+                "vectors": predictor.embed(nodes),
                 "labels": None if events.node_labels is None else events.node_labels[nodes],
                 "classes": events.node_classes,
             }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,12 +10,12 @@ import numpy as np
 
 from dgnn_fast.data import Events
 from dgnn_fast.errors import InputError
+from dgnn_fast.predictors.base import as_stream
 from dgnn_fast.runtime.budget import trial_copy
 from dgnn_fast.serving.deduplication import REMEMBERED_EVENTS
-from dgnn_fast.serving.engine import Engine, as_stream
 from dgnn_fast.serving.state import LiveState
-from dgnn_fast.serving.watermark import Watermark, check_late_policy
-from dgnn_fast.settings import Settings
+from dgnn_fast.serving.watermark import Watermark, apply_late_policy
+from dgnn_fast.settings import LABEL_TASKS
 
 
 @dataclass(frozen=True)
@@ -29,72 +30,90 @@ class Update:
     summary: str
 
 
-def update(live: LiveState, events: Events, late: str, max_gap: Any, rewind: bool) -> Update:
-    """`events` were read like the run's own."""
-    check_late_policy(late)
-    hashes = _hashes(live, events)
-    seen, doubtful = live.journal.seen_events.match(events.time, hashes)
-    watermark = replace(live.watermark)
-    unseen = events.time[~seen & ~doubtful]
-    if rewind and len(unseen) and unseen[0] < watermark.newest:
-        watermark.rewind(float(unseen[0]))
-    overdue = ~seen & (doubtful | (events.time < watermark.newest))
-    if late != "skip":
-        advice = "--late skip leaves them out"
-        _refuse(events, doubtful, _TOO_OLD, f"start the file later; {advice}")
-        if late == "error":
-            advice += (
-                ", --late clamp takes them at that time, and --rewind sets the run's clock back"
-            )
-            _refuse(events, overdue, _before(watermark), advice)
+class FileCalls(LiveState):
+    def update(
+        self,
+        data: Any,
+        *,
+        late: str = "error",
+        max_gap: Any = None,
+        rewind: bool = False,
+        **options: Any,
+    ) -> Update:
+        """Take in a file or a frame, less the rows that the model has verifiably seen."""
+        with self._lock:
+            events, watermark = self.read(data, **options), replace(self._watermark)
+            hashes = self._hashes(events)
+            seen, doubtful = self._journal.seen_events.match(events.time, hashes)
+            rows = np.flatnonzero(~seen & ~doubtful)
+            if rewind and len(rows) and events.time[rows[0]] < watermark.newest:
+                watermark.rewind(float(events.time[rows[0]]))
+            rows, time, overdue = apply_late_policy(late, rows, events.time, watermark.newest)
+            advice = "--late skip leaves them out"
+            if late != "skip":
+                _refuse(events, doubtful, _TOO_OLD, f"start the file later; {advice}")
+            if late == "error":
+                advice += ", --late clamp takes them at that time, and --rewind sets the clock back"
+                _refuse(
+                    events, ~seen & (events.time < watermark.newest), _before(watermark), advice
+                )
 
-    fresh = events[np.flatnonzero(~seen & ~overdue if late == "skip" else ~seen)]
-    skipped, clamped = (int(overdue.sum()) * (late == policy) for policy in ("skip", "clamp"))
-    known = len(live.schema.ids)
-    if len(fresh):
-        time = np.maximum(fresh.time, watermark.newest)
-        watermark.check_gaps(time, lambda _: "an event", max_gap)
-        live.watermark = watermark
-        live.extend(replace(fresh, time=time), fresh.time)
-        live.counts["late_skipped"] += skipped
-        live.counts["late_clamped"] += clamped
-        if not skipped:
-            live.journal.seen_events.add_file(int(hashes.sum()))
-    new_nodes = len(live.schema.ids) - known
-    return Update(len(fresh), int(seen.sum()), skipped, clamped, new_nodes, events.summary)
+            overdue += int(doubtful.sum())
+            skipped, known = overdue * (late == "skip"), len(self.schema.ids)
+            if len(rows):
+                watermark.check_gaps(time, lambda _: "an event", max_gap)
+                self._watermark = watermark
+                self._extend(replace(events[rows], time=time), events.time[rows])
+                self._count_late(late, overdue)
+                if not skipped:
+                    self._journal.seen_events.add_file(int(hashes.sum()))
+            new_nodes, clamped = len(self.schema.ids) - known, overdue - skipped
+            return Update(len(rows), int(seen.sum()), skipped, clamped, new_nodes, events.summary)
 
+    def evaluate(self, data: Any, *, protocol: str | None = None, **options: Any) -> dict[str, Any]:
+        """Test metrics on the training data or on newer events. The model stays as it is."""
+        return self._evaluate(data, protocol, options, trial_copy)
 
-def evaluate(
-    live: LiveState, events: Events, settings: Settings, trained_nodes: int, in_place: bool
-) -> dict[str, Any]:
-    """Metrics on the training data's test part, or on the events that the run has not seen."""
-    if not len(events):
-        raise InputError("the data holds no events to test on")
+    def _evaluate(
+        self, data: Any, protocol: str | None, options: dict[str, Any], copy: Callable[[Any], Any]
+    ) -> dict[str, Any]:
+        settings = replace(self.settings, protocol=protocol or self.settings.protocol)
+        if settings != self.settings and settings.task in LABEL_TASKS:
+            raise InputError("--protocol is about links, and this run is tested on its labels")
+        if (settings.protocol == "dyglib") != (self.settings.protocol == "dyglib"):
+            raise InputError("dyglib holds nodes out of training; choose --protocol when you train")
+        with self._lock:
+            if not len(events := self.read(data, **options)):
+                raise InputError("the data holds no events to test on")
+            hashes, tested = self._hashes(events), self._predictor.tested_part()
+            if self._journal.seen_events.is_first_file(hashes):
+                if settings.refit or not settings.test:
+                    why = "with --refit" if settings.refit else "with --test 0"
+                    raise InputError(
+                        f"this run was trained {why}, so only newer events can test it"
+                    )
+                events = _without_later_nodes(events, self.provenance.profile["nodes"])
+                part = "the test part of the training data"
+                result = copy(tested).retest(events, settings)
+            else:
+                newer = self._in_model_time(self._unseen(events, hashes))
+                part, known = f"{len(newer):,} newer events", len(self.schema.ids)
+                destinations = self._journal.candidates.destinations()
+                result = copy(tested).test_later(newer, settings, known, destinations)
+        result["test"].pop("precision_recall", None)
+        return {"part": part, **result, "model": settings.model_name, "summary": events.summary}
 
-    def engine() -> Engine:
-        return live.engine.tested_part() if in_place else trial_copy(live.engine.tested_part())
+    def _unseen(self, events: Events, hashes: np.ndarray) -> Events:
+        seen, doubtful = self._journal.seen_events.match(events.time, hashes)
+        advice, watermark = "give the data of its training, or newer events", self._watermark
+        _refuse(events, doubtful, _TOO_OLD, advice)
+        _refuse(events, ~seen & (events.time < watermark.newest), _before(watermark), advice)
+        if seen.all():
+            raise InputError(f"the run has seen all of these events; {advice}")
+        return events[np.flatnonzero(~seen)]
 
-    hashes = _hashes(live, events)
-    if live.journal.seen_events.is_first_file(hashes):
-        if settings.refit or not settings.test:
-            why = "with --refit" if settings.refit else "with --test 0"
-            raise InputError(f"this run was trained {why}, so only newer events can test it")
-        events = _without_later_nodes(events, trained_nodes)
-        return {
-            "part": "the test part of the training data",
-            **engine().retest(events, settings),
-        }
-
-    seen, doubtful = live.journal.seen_events.match(events.time, hashes)
-    advice = "give the data of its training, or newer events"
-    _refuse(events, doubtful, _TOO_OLD, advice)
-    _refuse(events, ~seen & (events.time < live.watermark.newest), _before(live.watermark), advice)
-    if seen.all():
-        raise InputError(f"the run has seen all of these events; {advice}")
-    fresh, known = live.in_model_time(events[np.flatnonzero(~seen)]), len(live.schema.ids)
-    destinations = live.journal.candidates.destinations()
-    metrics = engine().test_later(fresh, settings, known, destinations)
-    return {"part": f"{len(fresh):,} newer events", **metrics}
+    def _hashes(self, events: Events) -> np.ndarray:
+        return self._journal.hashes(as_stream(events, self._predictor.edge_encoder))
 
 
 _TOO_OLD = (
@@ -124,7 +143,3 @@ def _without_later_nodes(events: Events, count: int) -> Events:
     events.ids.truncate(count)
     tables = {name: getattr(events, name) for name in ("node_labels", "node_features")}
     return replace(events, **{k: table[:count] for k, table in tables.items() if table is not None})
-
-
-def _hashes(live: LiveState, events: Events) -> np.ndarray:
-    return live.journal.hashes(as_stream(events, live.engine.edge_encoder))

@@ -23,9 +23,15 @@ def believable_gap(clock: Clock, span: float) -> float:
     return max(LONGEST_PAUSE_YEARS * 366 * NANOSECONDS["d"] / NANOSECONDS[unit], 2 * span)
 
 
-def check_late_policy(late: str) -> None:
+def apply_late_policy(
+    late: str, rows: np.ndarray, time: np.ndarray, newest: float
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Of `rows`, in order of time: those to take, the times to take them at, and the late count."""
     if late not in LATE_POLICIES:
-        raise InputError(f"late must be one of {', '.join(LATE_POLICIES)}, not {late!r}")
+        raise InputError(f"--late must be one of {', '.join(LATE_POLICIES)}, not {late!r}")
+    overdue = int(np.count_nonzero(time[rows] < newest))
+    rows = rows[overdue if late == "skip" else 0 :]
+    return rows, np.maximum(time[rows], newest), overdue
 
 
 @dataclass

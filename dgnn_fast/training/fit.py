@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import os
 from contextlib import nullcontext
-from dataclasses import asdict, fields, replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
 from dgnn_fast.data import Events, read_events
 from dgnn_fast.errors import InputError
+from dgnn_fast.predictors.base import Predictor
 from dgnn_fast.runs.checkpoints import CheckpointHooks, check_same_job
 from dgnn_fast.runs.store import CHECKPOINTS, RunFolder
 from dgnn_fast.runtime import ranks
 from dgnn_fast.runtime.device import choose_device
 from dgnn_fast.runtime.hooks import Hooks, PrefixedHooks
-from dgnn_fast.serving.engine import Engine
 from dgnn_fast.serving.model import Model
-from dgnn_fast.serving.provenance import Provenance
-from dgnn_fast.serving.state import LiveState
 from dgnn_fast.serving.watermark import Watermark
 from dgnn_fast.settings import Settings
+from dgnn_fast.training.snapshots.pipeline import train_snapshots
+from dgnn_fast.training.stream.pipeline import train_stream
 
 logger = logging.getLogger(__name__)
 
@@ -55,25 +56,35 @@ def fit(
         writer = ranks.is_writer()
         claim = folder.claimed(resume=resume, overwrite=overwrite) if folder and writer else None
         with claim or nullcontext():
-            events = _read(data, options, hooks)
-            present = Watermark.after(events.time, events.clock, settings.max_gap)
+            events = _read(data, options)
+            watermark = Watermark.after(events.time, events.clock, settings.max_gap)
             if folder is None:
-                return _train(events, present, settings, seeds, hooks, {})
+                return _train(events, watermark, settings, seeds, hooks, {})
 
-            job = {**asdict(settings), "seeds": seeds, "data": events.fingerprint()}
+            job = {**settings.as_dict(), "seeds": seeds, "data": events.fingerprint()}
             del job["device"]
             if resume and folder.holds_run and not (folder.path / CHECKPOINTS).exists():
-                return _finished(folder, job, settings, hooks)
+                return _finished(folder, job, settings)
             job["processes"] = ranks.world_size()
             checkpoints = CheckpointHooks(folder, job, hooks, resume=resume, writer=writer)
             try:
-                model = _train(events, present, settings, seeds, checkpoints, job)
+                model = _train(events, watermark, settings, seeds, checkpoints, job)
             except InputError:
                 checkpoints.discard_if_empty()
                 raise
             if writer:
                 model.save_in(folder, overwrite=True)
             return model
+
+
+def _with_settings(signature: inspect.Signature) -> inspect.Signature:
+    *named, rest = signature.parameters.values()
+    options = inspect.signature(Settings).parameters.values()
+    keywords = [option.replace(kind=option.KEYWORD_ONLY) for option in options]
+    return signature.replace(parameters=[*named, *keywords, rest])
+
+
+fit.__signature__ = _with_settings(inspect.signature(fit))  # type: ignore[attr-defined]
 
 
 def _check_request(settings: Settings, out: Any, resume: bool, overwrite: bool, seeds: int) -> None:
@@ -87,7 +98,7 @@ def _check_request(settings: Settings, out: Any, resume: bool, overwrite: bool, 
         raise InputError("--seeds compares test figures, so it needs a --test share above 0")
 
 
-def _read(data: Any, options: dict[str, Any], hooks: Hooks) -> Events:
+def _read(data: Any, options: dict[str, Any]) -> Events:
     if not isinstance(data, Events):
         data = read_events(data, **options)
         logger.info(data.summary)
@@ -100,16 +111,16 @@ def _read(data: Any, options: dict[str, Any], hooks: Hooks) -> Events:
     return data
 
 
-def _finished(folder: RunFolder, job: dict[str, Any], settings: Settings, hooks: Hooks) -> Model:
+def _finished(folder: RunFolder, job: dict[str, Any], settings: Settings) -> Model:
     run = folder.load()
-    check_same_job(folder, run.state.get("origin", {}).get("job", {}), job)
+    check_same_job(folder, run.state.get("provenance", {}).get("job", {}), job)
     logger.info(f"{folder.name} is already finished.")
-    return Model.from_run(run, settings.device, folder)
+    return Model.from_run(run, settings.device, settings.model, folder)
 
 
 def _train(
     events: Events,
-    present: Watermark,
+    watermark: Watermark,
     settings: Settings,
     seeds: int,
     hooks: Hooks,
@@ -117,21 +128,16 @@ def _train(
 ) -> Model:
     # The first seed goes last, so that no other seed's model has to be kept.
     others = [_test_metrics(events, settings, settings.seed + n, hooks) for n in range(1, seeds)]
-    engine, metrics = _train_once(events, settings, hooks)
+    predictor, metrics = _train_once(events, settings, hooks)
     if others:
         metrics |= _over_seeds([{"seed": settings.seed, "test": metrics["test"]}, *others])
-    live = LiveState.after_training(events, present, engine)
-    return Model(settings, metrics, Provenance.of(job, events, settings, engine), live)
+    return Model.after_training(events, settings, watermark, predictor, metrics, job)
 
 
-def _train_once(events: Events, settings: Settings, hooks: Hooks) -> tuple[Engine, dict[str, Any]]:
-    if settings.snapshots:
-        from dgnn_fast.serving.snapshot_engine import SnapshotEngine
-
-        return SnapshotEngine.train(events, settings, hooks)
-    from dgnn_fast.serving.stream_engine import StreamEngine
-
-    return StreamEngine.train(events, settings, hooks)
+def _train_once(
+    events: Events, settings: Settings, hooks: Hooks
+) -> tuple[Predictor, dict[str, Any]]:
+    return (train_snapshots if settings.snapshots else train_stream)(events, settings, hooks)
 
 
 def _test_metrics(events: Events, settings: Settings, seed: int, hooks: Hooks) -> dict[str, Any]:

@@ -35,18 +35,20 @@ class FlatAdam:
         self._rate.fill_(rate)
 
     def step(self, loss: Tensor | None, shared: bool = True) -> None:
-        """Descend on the sum of the ranks' losses; None is a rank with no share of this step.
+        """Step on the sum of the ranks' losses; None is a rank with no share of this step.
 
         With `shared=False`, every rank has the whole loss, and nothing is exchanged.
         """
         gradients = self.differentiate(loss)
         self.apply_gradients(ranks.all_reduce_async(gradients)() if shared else gradients)
 
-    def differentiate(self, output: Tensor | None, pull: Tensor | None = None) -> Sequence[Tensor]:
+    def differentiate(
+        self, output: Tensor | None, output_gradient: Tensor | None = None
+    ) -> Sequence[Tensor]:
         """The gradients of a loss, or of any output given the loss's gradient for it."""
         if output is None:
             return [torch.zeros_like(self.weights)]
-        return torch.autograd.grad(output, self.parameters, pull, materialize_grads=True)
+        return torch.autograd.grad(output, self.parameters, output_gradient, materialize_grads=True)
 
     def apply_gradients(self, gradients: Sequence[Tensor]) -> None:
         state = self.weights, self.mean, self.square, self.steps
@@ -54,8 +56,9 @@ class FlatAdam:
         torch.autograd.graph.increment_version(self.parameters)
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The weights and the moments."""
-        return {name: getattr(self, name) for name in ("weights", "mean", "square", "steps")}
+        """The weights, the moments and the rate."""
+        names = "weights", "mean", "square", "steps", "_rate"
+        return {name: getattr(self, name) for name in names}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         for name, tensor in self.state_dict().items():

@@ -12,7 +12,6 @@ import pytest
 import dgnn_fast
 from dgnn_fast.cli import main
 from dgnn_fast.data import generate
-from dgnn_fast.settings import Settings
 from python_tests.serving.small_runs import FUTURE, PAST, messages
 
 SMALL = "--features amount,channel --width 8 --epochs 1"
@@ -68,10 +67,14 @@ def test_help_and_the_package_import_neither_torch_nor_pandas():
     assert "DATA" in done.stdout and done.stdout.endswith("heavy:\n")
 
 
-def test_every_setting_is_an_option_of_train():
-    from dgnn_fast.cli.train import TRAINING, TUNING
+def test_every_setting_is_an_option_of_train_and_a_keyword_of_fit():
+    from inspect import signature
 
-    assert {name.removeprefix("no_") for name in TRAINING | TUNING} == set(vars(Settings()))
+    from dgnn_fast.cli.train import train
+
+    options, keywords = (set(signature(call).parameters) for call in (train, dgnn_fast.fit))
+    assert set(vars(dgnn_fast.Settings())) <= options & keywords
+    assert {"no_history", "no_memory", "no_refit"} <= options
 
 
 def test_info_and_inspect(run):

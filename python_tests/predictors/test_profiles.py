@@ -6,14 +6,15 @@ from hypothesis import strategies as st
 
 from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.nn import PairHistory
-from dgnn_fast.predictors.stream.history import HistoryReader
+from dgnn_fast.predictors.stream.history import History
+from dgnn_fast.predictors.stream.links import LinkScorer
 from dgnn_fast.predictors.stream.profiles import MAX_DIM, EdgeProfiles, fit_projection
 
 NODES, DIM = 4, 2
 
 
 def new_reader():
-    return HistoryReader(PairHistory(NODES, span=10), EdgeProfiles(NODES, torch.eye(DIM)))
+    return LinkScorer(History(PairHistory(NODES, span=10), EdgeProfiles(NODES, torch.eye(DIM))))
 
 
 def random_stream(seed, count=60):
@@ -75,7 +76,7 @@ def test_a_deleted_node_has_no_profile_after_that_time():
     events, reader = random_stream(0), new_reader()
     reader.advance(events)
     before = all_pairs(reader, 20)
-    reader.delete_nodes(np.array([1]), 20.0)
+    reader.edit("delete_nodes", 20.0, np.array([1]))
     assert np.array_equal(all_pairs(reader, 20), before) and before[1, 1].any()
     assert not all_pairs(reader, 21)[1, 1].any()
 

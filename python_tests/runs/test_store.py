@@ -149,6 +149,6 @@ def test_damage_gets_a_clear_error(folder, pattern, damage):
 
 def test_a_newer_format_is_refused(folder):
     path = folder.path / "run.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
     with pytest.raises(InputError, match="upgrade"):
         RunFolder(folder.path).load()

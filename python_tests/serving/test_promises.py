@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import dgnn_fast
 from dgnn_fast.data.stream import Queries
-from dgnn_fast.serving.engine import as_stream
+from dgnn_fast.predictors.base import as_stream
 from python_tests.serving.small_runs import (
     FUTURE,
     KINDS,
@@ -89,7 +89,7 @@ def test_a_tie_may_be_split_by_a_save(kind, tmp_path):
 @pytest.mark.parametrize("kind", ["corrected", "corrected, refit"])
 def test_a_kept_correction_moves_the_scores_of_pair_history(kind):
     model, without = trained(kind), trained(kind)
-    without._live.engine.predictor.network = None
+    without._predictor.network = None
     assert model.metrics["correction_kept"]
     assert np.abs(answers(model) - answers(without)).max() > 1e-3
 
@@ -97,11 +97,11 @@ def test_a_kept_correction_moves_the_scores_of_pair_history(kind):
 @pytest.mark.parametrize("kind", ["default", "paper", "corrected", "history"])
 def test_one_event_at_a_time_scores_as_evaluation_does(kind):
     model = trained(kind)
-    events, engine = model.read(messages()), copy.deepcopy(model._live.engine)
-    stream, later = as_stream(events, engine.edge_encoder), events[len(PAST) :]
-    engine.predictor.reset()
-    engine.grow(events.num_nodes)
-    logits = engine.predictor.advance(stream, Queries(later.src, later.dst[:, None], later.time))
+    events, predictor = model.read(messages()), copy.deepcopy(model._predictor)
+    stream, later = as_stream(events, predictor.edge_encoder), events[len(PAST) :]
+    predictor.reset()
+    predictor.grow(events.num_nodes)
+    logits = predictor.advance(stream, Queries(later.src, later.dst[:, None], later.time))
 
     online = []
     for row in FUTURE.itertuples():

@@ -88,7 +88,7 @@ def test_old_events_are_verified_by_blocks(monkeypatch):
     monkeypatch.setattr(ledger, "EVENTS_PER_BLOCK", 20)
     data = messages()[["src", "dst", "time"]]
     model = dgnn_fast.fit(data[:500], model="edgebank")
-    assert len(model._live.journal.seen_events.state_dict()["hashes"]) < 60
+    assert len(model._journal.seen_events.state_dict()["hashes"]) < 60
     with pytest.raises(InputError, match="spans differ"):
         model.update(data.drop(index=30), late="clamp")
     assert model.update(data).added == 60

@@ -33,4 +33,7 @@ def backbone(days=30, nodes=80, edges=200, churn=0.02, seed=0):
 def train(data, hooks=None, **options):
     events = read_events(data) if isinstance(data, pd.DataFrame) else data
     small = {"model": "dedgcn", "every": 1, "width": 16, "window": 2, "epochs": 1, "device": "cpu"}
-    return train_snapshots(events, Settings(**small | options), hooks)
+    settings = Settings(**small | options)
+    run, metrics = train_snapshots(events, settings, hooks)
+    run.settings, run.metrics = settings, metrics
+    return run

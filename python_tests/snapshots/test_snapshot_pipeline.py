@@ -9,11 +9,13 @@ import pytest
 import torch
 
 from dgnn_fast.data import read_events
+from dgnn_fast.data.stream import Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.evaluation.clusters import cluster
+from dgnn_fast.predictors.base import as_stream
 from dgnn_fast.predictors.snapshots import link_ranking
 from dgnn_fast.predictors.snapshots.encoder import Encoder
-from dgnn_fast.predictors.snapshots.run import SnapshotRun
+from dgnn_fast.predictors.snapshots.predictor import SnapshotPredictor
 from dgnn_fast.runs.archive import read_archive, write_archive
 from dgnn_fast.runtime.hooks import Hooks
 from dgnn_fast.settings import SNAPSHOT_MODELS
@@ -112,13 +114,17 @@ def test_live_use_is_the_same_however_events_are_cut_or_saved(tmp_path, options)
     for start, stop in [(1000, 1001), (1001, 1130), (1130, 1279), (1279, 1280)]:
         pieces.score(*PAIRS)
         part = events[start:stop]
-        pieces.observe(part.src, part.dst, part.time, part.labels)
+        pieces.take(as_stream(part, pieces.edge_encoder), part.labels, None)
         write_archive(tmp_path / "run", pieces.state_dict())
-        pieces = SnapshotRun.from_state_dict(read_archive(tmp_path / "run"), "cpu")
+        pieces = SnapshotPredictor.from_state_dict(
+            read_archive(tmp_path / "run"), torch.device("cpu")
+        )
     np.testing.assert_allclose(whole.score(*PAIRS), pieces.score(*PAIRS), atol=1e-6)
     np.testing.assert_array_equal(whole.embed(PAIRS[0]), pieces.embed(PAIRS[0]))
     if options:
-        np.testing.assert_allclose(whole.classify(*PAIRS), pieces.classify(*PAIRS), atol=1e-6)
+        asked = Stream(*PAIRS, np.full(NODES + 2, 16.0), np.empty((NODES + 2, 0)))
+        found = (run.labels.classify(run, asked) for run in (whole, pieces))
+        np.testing.assert_allclose(*found, atol=1e-6)
     with pytest.raises(InputError, match="before the newest"):
         whole.extend(events[:10])
 
@@ -136,8 +142,10 @@ def test_a_score_never_sees_its_own_snapshot():
 def test_evaluate_repeats_the_test_or_takes_the_newer_events(options):
     events = read_events(communities())
     run = train(events[:1040], **options)
-    again, whole, later = (
-        copy.deepcopy(run).evaluate(part)["test"] for part in (events[:1040], events, events[1040:])
+    again = copy.deepcopy(run).retest(events[:1040], run.settings)["test"]
+    whole, later = (
+        copy.deepcopy(run).test_later(part, run.settings)["test"]
+        for part in (events, events[1040:])
     )
     assert again == run.metrics["test"] != whole == later
 
@@ -150,7 +158,7 @@ def test_refit_keeps_the_test_figures_and_learns_from_the_test_part():
     assert not torch.equal(weights(refitted), weights(train(changed, refit=True)))
 
 
-@pytest.mark.parametrize("stop", [2, 4])
+@pytest.mark.parametrize("stop", [2, 4, 7])
 def test_a_resumed_run_ends_with_the_same_weights(tmp_path, stop):
     class Interrupted(Hooks):
         saves = 0
@@ -168,7 +176,7 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, stop):
     with pytest.raises(KeyboardInterrupt):
         train(communities(), hooks, **options)
     resumed, unbroken = train(communities(), hooks, **options), train(communities(), **options)
-    assert hooks.saves == 6
+    assert hooks.saves == 12
     assert torch.equal(weights(resumed), weights(unbroken))
     np.testing.assert_array_equal(resumed.score(*PAIRS), unbroken.score(*PAIRS))
 
@@ -219,8 +227,18 @@ def test_large_graphs_are_sampled_and_say_so(monkeypatch):
     assert figures["map"] > 0.9
 
 
-def test_patience_stops_early():
-    assert train(communities(inside=0), epochs=200, patience=1).metrics["epochs"] < 30
+def test_patience_stops_early_and_keeps_the_best_weights():
+    kept = []
+
+    class Recording(Hooks):
+        def save_checkpoint(self, stage, state):
+            if stage == "encoder":
+                kept.append(state["optimizer"]["weights"].clone())
+
+    run = train(communities(inside=0), Recording(), epochs=200, patience=1)
+    losses = [point["validation"] for point in run.metrics["curves"]["encoder"]]
+    assert len(losses) < 30 and np.argmin(losses) == len(losses) - 2
+    assert torch.equal(weights(run), kept[-2])
 
 
 def test_clusters_are_numbered_by_size():

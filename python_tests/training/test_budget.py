@@ -3,6 +3,7 @@ import torch
 
 import dgnn_fast
 from dgnn_fast import InputError
+from dgnn_fast.predictors.stream.blueprint import Blueprint
 from dgnn_fast.runtime import budget as memory
 from dgnn_fast.settings import Settings
 from dgnn_fast.training.stream import budget as stream_memory
@@ -24,9 +25,11 @@ def test_a_job_that_cannot_fit_is_refused_and_leaves_nothing(options, monkeypatc
 def test_the_state_must_fit_on_the_gpu_too(monkeypatch):
     leave(monkeypatch, 10**12, gpu=10**9)
     monkeypatch.setattr(stream_memory, "choose_device", lambda _: torch.device("cuda", 0))
-    stream_memory.check_memory(10**6, 10**5, 0, Settings())
+    settings = Settings(preset="paper")
+    network = Blueprint.of(settings, 0, 0, 1.0)
+    stream_memory.check_memory(10**6, 10**5, 0, settings, network)
     with pytest.raises(InputError, match=r"5\.9 GB of memory on cuda:0"):
-        stream_memory.check_memory(10**6, 10**6, 0, Settings())
+        stream_memory.check_memory(10**6, 10**6, 0, settings, network)
 
 
 def test_each_process_on_a_machine_counts(monkeypatch):

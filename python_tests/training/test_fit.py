@@ -34,7 +34,7 @@ def fit(**options):
 
 def bits_of(model, folder):
     """Weights and temporal state, as saved."""
-    write_archive(folder / "bits", model._live.engine.state_dict())
+    write_archive(folder / "bits", model._predictor.state_dict())
     return (folder / "bits").read_bytes()
 
 

@@ -5,14 +5,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import dgnn_fast
 from dgnn_fast.data import read_events
-from dgnn_fast.data.stream import Stream
 from dgnn_fast.errors import InputError
-from dgnn_fast.predictors.labels import stream as labels
-from dgnn_fast.predictors.labels import stream_inputs as label_inputs
-from dgnn_fast.predictors.labels.classifier import Classifier, fit_classifier
+from dgnn_fast.predictors.labels.classifier import Classifier
+from dgnn_fast.predictors.labels.model import joined
+from dgnn_fast.predictors.stream import predictor as stream_predictor
 from dgnn_fast.settings import Settings
-from dgnn_fast.training.stream.pipeline import train_stream
+from dgnn_fast.training import labels
+from dgnn_fast.training.classifier import fit_classifier
+from dgnn_fast.training.stream.pipeline import _label_task
 
 COUNT, NODES = 1500, 90
 
@@ -36,13 +38,7 @@ def by_source(frame, rng):
 
 
 def train(events, **settings):
-    return train_stream(
-        events, Settings(**{"model": "history", "task": "edge", "epochs": 4, **settings})
-    )
-
-
-def stream_of(events, run):
-    return Stream(events.src, events.dst, events.time, run.edge_encoder.view(events.features))
+    return dgnn_fast.fit(events, **{"model": "history", "task": "edge", "epochs": 4, **settings})
 
 
 def test_three_classes_are_read_from_an_events_own_features_and_unknown_is_no_class():
@@ -70,35 +66,31 @@ def test_a_label_never_reaches_its_own_time():
 def test_training_uses_no_label_that_is_unknown_at_its_cut():
     events = events_of(by_source)
     flipped = replace(events, labels=np.where(events.time >= 400, 1 - events.labels, events.labels))
-    fitted = [train(each, label_delay=25).labels.classifier for each in (events, flipped)]
+    fitted = [
+        train(each, label_delay=25)._predictor.labels.classifier for each in (events, flipped)
+    ]
     for name, value in fitted[0].state_dict().items():
         assert value.equal(fitted[1].state_dict()[name])
-    train_rows = labels._parts(events, Settings(task="edge", label_delay=25))[0]
+    train_rows = _label_task(events, Settings(task="edge", label_delay=25)).train
     assert events.time[train_rows].max() == 324
 
 
 @pytest.mark.parametrize("settings", [{"task": "node"}, {"task": "edge", "preset": "paper"}])
 def test_live_classification_equals_evaluation_across_calls_and_a_save(settings, monkeypatch):
-    monkeypatch.setattr(label_inputs, "ROWS_PER_BLOCK", 100)
-    events = events_of(by_source)
-    settings = Settings(width=8, epochs=1, label_delay=2, **settings)
-    run = train_stream(events[:1400], settings)
-    later, known = stream_of(events, run)[1400:], events.labels[1400:]
-    offline, predictor = copy.deepcopy((run.labels, run.predictor))
-    blocks = offline.inputs.walk(predictor, later, known, np.arange(100))
-    expected = offline.classifier.probabilities(np.concatenate(list(blocks)))
+    monkeypatch.setattr(stream_predictor, "ROWS_PER_BLOCK", 40)
+    frame = table(by_source)
+    options = {"width": 8, "epochs": 1, "label_delay": 2, "features": "amount"}
+    model = dgnn_fast.fit(frame[:1400], **options, **settings)
+    offline = copy.deepcopy(model)._predictor
+    blocks = offline.walk_labelled(model.read(frame[1400:]), np.arange(100))
+    expected = offline.labels.classifier.probabilities(np.concatenate(list(map(joined, blocks))))
 
-    retested = copy.deepcopy(run.labels).test(
-        copy.deepcopy(run.predictor), events[:1400], stream_of(events[:1400], run), settings
-    )
-    assert retested == pytest.approx(run.metrics["test"], abs=1e-3)
-    live = run.labels
-    for row in range(100):
-        event = later[row : row + 1]
-        assert live.classify(run.predictor, event)[0] == pytest.approx(expected[row], abs=1e-4)
-        run.predictor.advance(event)
-        live.observe(event, known[row : row + 1])
-        live = labels.LabelModel.from_state_dict(live.state_dict())
+    assert model.evaluate(frame[:1400])["test"] == pytest.approx(model.metrics["test"], abs=1e-3)
+    for row, wanted in zip(frame[1400:].itertuples(), expected, strict=True):
+        event = row.src, row.dst, row.time, [row.amount]
+        assert model.classify(*event)[0] == pytest.approx(wanted, abs=1e-4)
+        model.observe(*event, labels=row.label)
+        model = copy.deepcopy(model) if row.Index % 9 == 0 else model
 
 
 @pytest.mark.parametrize("follows_groups", [True, False])
@@ -109,7 +101,7 @@ def test_fixed_labels_are_learned_from_partners_and_never_memorised(follows_grou
     frame = table(by_source)[["src", "dst", "time"]]
     events = read_events(frame, node_labels=str(tmp_path / "labels.csv"))
     run = train(events, task="node", test=0.3)
-    assert run.labels.fixed
+    assert run._predictor.labels.fixed
     f1 = run.metrics["test"]["micro_f1"]
     assert f1 > 0.9 if follows_groups else f1 < 0.6
     with pytest.raises(InputError, match="never inputs"):
@@ -121,7 +113,7 @@ def test_thinning_keeps_the_rare_class_and_the_true_frequencies(monkeypatch):
     events = events_of(lambda frame, rng: (frame.amount > 1.5).astype(int))
     run = train(events)
     assert run.metrics["test"]["ap"] > 0.7
-    prior = run.labels.classifier.log_prior.exp()[1].item()
+    prior = run._predictor.labels.classifier.log_prior.exp()[1].item()
     assert prior == pytest.approx(events.labels[:1050].mean())
 
 

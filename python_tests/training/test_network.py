@@ -16,12 +16,13 @@ from torch.testing import assert_close
 from dgnn_fast import ops
 from dgnn_fast.data.batches import SeenDestinations, batch_ends
 from dgnn_fast.data.stream import Queries, Stream
-from dgnn_fast.predictors.stream import cache, encoders
+from dgnn_fast.models import embedding
+from dgnn_fast.predictors.stream import cache
 from dgnn_fast.predictors.stream.network import NetworkScorer
 from dgnn_fast.runtime.hooks import Hooks
 from dgnn_fast.settings import Settings
 from dgnn_fast.training.stream import epochs as network_epochs
-from dgnn_fast.training.stream.network import prepare_network, train_network
+from dgnn_fast.training.stream.network import new_epochs, new_network, train_network
 from dgnn_fast.training.stream.step import GraphedSteps, PaddedSteps, Steps
 
 NODES, BATCH = 12, 4
@@ -39,12 +40,10 @@ def make_stream(count=60, seed=0, long_tie=False):
 
 
 def prepare(stream, device="cpu", **changes):
-    torch.manual_seed(0)
     node_features = np.random.default_rng(0).standard_normal((NODES, 3), np.float32)
     settings = replace(SMALL, device=str(device), **changes)
-    scorer, epochs = prepare_network(stream, NODES, node_features, settings, Hooks())
-    scorer.reset()
-    return scorer, epochs
+    scorer = new_network(stream, NODES, node_features, settings)
+    return scorer, new_epochs(scorer, stream, settings)
 
 
 def probes(stream):
@@ -91,9 +90,9 @@ def test_any_cutting_peeking_and_saving_gives_the_same_scores(device, seed, cuts
     for turn, (start, stop) in enumerate(pairwise([0, *sorted(cuts | {31}), 60])):
         part = stream[start:stop]
         if edit and start == 31:
-            scorer.update_nodes(np.array([1]), np.ones((1, 3)), edit_time)
-            scorer.delete_edges(np.array([2, 3]), np.array([4, 5]), edit_time)
-            scorer.delete_nodes(np.array([0]), edit_time)
+            scorer.edit("update_nodes", edit_time, np.array([1]), np.ones((1, 3), np.float32))
+            scorer.edit("delete_edges", edit_time, np.array([2, 3]), np.array([4, 5]))
+            scorer.edit("delete_nodes", edit_time, np.array([0]))
         if (turn + seed) % 2:
             scorer.advance(None, replace(probes(part), time=part.time + 1000))
         if (turn + seed) % 3 == 0:
@@ -143,7 +142,7 @@ def test_a_copy_goes_on_by_itself():
 def test_encoding_in_pieces_changes_nothing(monkeypatch):
     stream = make_stream(90, long_tie=True)
     wanted = by_hand(prepare(stream)[0].network, stream)
-    monkeypatch.setattr(encoders, "PIECE", 5)
+    monkeypatch.setattr(embedding, "NODES_PER_PIECE", 5)
     assert_allclose(prepare(stream)[0].advance(stream, probes(stream)), wanted, atol=1e-5)
 
 
@@ -151,7 +150,7 @@ def two_epochs(device, steps=None):
     stream = make_stream(120, long_tie=True)
     _, epochs = prepare(stream, device)
     parts = epochs.network, epochs.steps.optimizer
-    epochs.steps = steps(*parts, "float32", BATCH, epochs.max_rows) if steps else Steps(*parts)
+    epochs.steps = steps(*parts, "float32", BATCH, epochs.max_rows, 2) if steps else Steps(*parts)
     offsets = np.random.default_rng(0).standard_normal((120, 2), np.float32)
     losses = [epochs.run(probes(stream).dst[:, 1], offsets) for _ in range(2)]
     state = [rows[:NODES] for part in epochs.network.states() for rows in part.rows()]
@@ -170,7 +169,7 @@ def test_a_padded_step_never_reads_a_value_on_the_host():
     from torch._subclasses.fake_tensor import FakeTensorMode
 
     _, epochs = prepare(make_stream(), dropout=0.1)
-    steps = PaddedSteps(epochs.network.train(), epochs.steps.optimizer, "float32", BATCH, 60)
+    steps = PaddedSteps(epochs.network.train(), epochs.steps.optimizer, "float32", BATCH, 60, 2)
     with pytest.MonkeyPatch.context() as patch, FakeTensorMode(allow_non_fake_inputs=True):
         patch.setattr(ops, "distinct", partial(ops.distinct, trim=False))  # as on CUDA
         steps.launch(8, observe=True)
@@ -179,24 +178,23 @@ def test_a_padded_step_never_reads_a_value_on_the_host():
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_graph_replay_matches_eager():
-    steps, got = two_epochs("cuda", lambda *given: GraphedSteps(*given, note=pytest.fail))
+    steps, got = two_epochs("cuda", GraphedSteps)
     assert steps.graphs
     assert_close(got, two_epochs("cuda")[1], atol=2e-4, rtol=1e-3)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_failed_cuda_graph_falls_back_with_a_message(monkeypatch):
+def test_a_failed_cuda_graph_falls_back_with_a_message(monkeypatch, caplog):
     def refuse(*_, **__):
         raise RuntimeError("refused")
 
-    notes = []
     monkeypatch.setattr(torch.cuda, "graph", refuse)
-    _, got = two_epochs("cuda", lambda *given: GraphedSteps(*given, note=notes.append))
-    assert len(notes) == 1
+    _, got = two_epochs("cuda", GraphedSteps)
+    assert caplog.text.count("could not capture") == 1
     assert_close(got, two_epochs("cuda")[1], atol=2e-4, rtol=1e-3)
 
 
-def trained(figures, device="cpu", offsets=None, **changes):
+def trained(figures, device="cpu", **changes):
     stream, weights, remaining = make_stream(), [], iter(figures)
 
     def validate(scorer):
@@ -204,7 +202,8 @@ def trained(figures, device="cpu", offsets=None, **changes):
         return next(remaining)
 
     settings = replace(SMALL, patience=2, device=str(device), **changes)
-    return *train_network(stream, NODES, None, settings, Hooks(), validate, offsets), weights
+    scorer = new_network(stream, NODES, None, settings)
+    return scorer, train_network(scorer, stream, settings, Hooks(), validate), weights
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
@@ -213,14 +212,6 @@ def test_training_stops_early_and_keeps_the_best_weights(device, precision):
     assert (log["epochs"], log["best_epoch"]) == (4, 2)
     assert log["curve"][-1]["loss"] < log["curve"][0]["loss"]
     assert torch.equal(scorer.network.norm.weight, weights[2])
-
-
-@pytest.mark.parametrize(
-    ("figures", "kept"), [([0.9, 0.9001, 0.8], False), ([0.9, 0.92, 0.92, 0, 0], True)]
-)
-def test_a_correction_is_kept_only_for_a_real_gain(figures, kept):
-    scorer, _, _ = trained(figures, offsets=lambda queries: np.zeros(queries.dst.shape))
-    assert scorer.advance(make_stream(), probes(make_stream())).any() == kept
 
 
 def test_a_gain_that_a_replay_does_not_keep_slows_the_rate_and_is_not_chosen():

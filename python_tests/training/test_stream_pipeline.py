@@ -1,5 +1,6 @@
 import copy
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from dgnn_fast.data import generate, read_events
 from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.nn import PairHistory
 from dgnn_fast.predictors.stream import history as history_scorer
-from dgnn_fast.predictors.stream.edgebank import EdgeBank
+from dgnn_fast.predictors.stream.history import History
+from dgnn_fast.predictors.stream.links import LinkScorer
 from dgnn_fast.predictors.stream.predictor import StreamPredictor
 from dgnn_fast.runtime.hooks import Hooks
 from dgnn_fast.settings import Settings
@@ -31,8 +33,13 @@ def events():
     return generate.demo_stream(2000, 80)
 
 
+class Run(NamedTuple):
+    predictor: StreamPredictor
+    metrics: dict
+
+
 def train(events, hooks=None, **settings):
-    return train_stream(events, Settings(**settings), hooks)
+    return Run(*train_stream(events, Settings(**settings), hooks))
 
 
 def as_stream(events):
@@ -95,7 +102,7 @@ def test_features_that_are_noise_leave_the_history_head(events):
     noisy = read_events(noisy)
     alone, default = train(noisy, model="history", epochs=2), train(noisy, **SMALL)
     assert default.metrics["edge_features_kept"] is False
-    heads = (run.predictor.history.head.state_dict() for run in (alone, default))
+    heads = (run.predictor.head.state_dict() for run in (alone, default))
     torch.testing.assert_close(*heads, rtol=0, atol=0)
 
 
@@ -113,7 +120,7 @@ def test_random_pairs_logged_three_times_cannot_be_predicted(protocol):
 
 def test_the_weights_do_not_depend_on_the_test_part(events):
     changed = replace(events, dst=np.append(events.dst[:-200], events.dst[-200:][::-1]))
-    heads = [train(e, model="history").predictor.history.head for e in (events, changed)]
+    heads = [train(e, model="history").predictor.head for e in (events, changed)]
     torch.testing.assert_close(*(head.state_dict() for head in heads), rtol=0, atol=0)
 
 
@@ -152,7 +159,7 @@ def test_pieces_give_the_features_of_one_call(events, monkeypatch):
     stream = as_stream(replace(events, time=events.time // 5000))
     asked = stream[np.r_[3:40, 700:1500:3]]
     queries = Queries(asked.src, np.column_stack([asked.dst, asked.src]), asked.time)
-    whole, cut = (history_scorer.HistoryReader(PairHistory(80, span=100)) for _ in range(2))
+    whole, cut = (LinkScorer(History(PairHistory(80, span=100))) for _ in range(2))
     expected = whole.features(stream, queries)
     monkeypatch.setattr(history_scorer, "PAIRS_PER_PIECE", 22)
     monkeypatch.setattr(history_scorer, "EVENTS_PER_UPDATE", 50)
@@ -164,7 +171,7 @@ def test_pieces_give_the_features_of_one_call(events, monkeypatch):
 @pytest.mark.parametrize("window", [1.0, 0.15])
 def test_edgebank_remembers_the_pairs_in_its_window(events, window):
     queries = Queries(events.src, events.dst[:, None], events.time)
-    logits = EdgeBank(PairHistory(80), window).advance(as_stream(events), queries)
+    logits = LinkScorer(History(PairHistory(80)), window=window).advance(as_stream(events), queries)
     pairs = list(zip(events.src, events.dst, strict=True))
     remembered = [pair in pairs[row - int(window * row) : row] for row, pair in enumerate(pairs)]
     assert (logits[:, 0] > 0).tolist() == remembered

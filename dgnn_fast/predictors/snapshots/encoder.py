@@ -33,7 +33,7 @@ class Encoder:
 
     def __init__(self, inputs: NodeInputs, shape: dict[str, Any], device: torch.device) -> None:
         self.inputs, self.shape, self.device = inputs, shape, device
-        self.model = DEDGCN(inputs.dim, literal=inputs.literal, **shape).to(device)
+        self.model = DEDGCN(inputs.dim, literal=inputs.paper_variant, **shape).to(device)
         self._weights: Weights | None = None
 
     @classmethod

@@ -26,7 +26,7 @@ class NodeInputs:
     """One-hot degrees, a fixed pseudo-random vector for each node, and the user's features."""
 
     degrees: np.ndarray  # The lowest degree of each bucket.
-    literal: bool  # The paper's input: no direction, no vector, and repeats do not count.
+    paper_variant: bool  # The paper's input: no direction, no vector, and repeats do not count.
     directed: bool
     weight_unit: float | None  # The median weight of a pair; None where weights are not used.
     count_unit: float
@@ -34,10 +34,12 @@ class NodeInputs:
     feature_encoder: FeatureEncoder | None
 
     @classmethod
-    def fit(cls, events: Events, train: list[Snapshot], rows: slice, literal: bool) -> NodeInputs:
+    def fit(
+        cls, events: Events, train: list[Snapshot], rows: slice, paper_variant: bool
+    ) -> NodeInputs:
         """Choose buckets and scales from the training snapshots, whose events are `rows`."""
         degrees = LOG_DEGREES
-        if literal:  # A column for a degree that training never saw would never be trained.
+        if paper_variant:  # A column for a degree that training never saw would never be trained.
             degrees = np.unique(np.concatenate([[0], *(s.degrees() for s in train)]))
             degrees = degrees[:: -(-len(degrees) // MAX_DEGREES)]
         weight_unit = None
@@ -50,9 +52,9 @@ class NodeInputs:
             seen = np.unique(np.concatenate([s.nodes for s in train]))
             encoder = FeatureEncoder.fit(events.node_features[seen])
         one_way = any(not s.sent[:, s.ends[0] != s.ends[1]].all() for s in train)
-        directed = one_way and not literal and not events.undirected
+        directed = one_way and not paper_variant and not events.undirected
         features = np.empty((0, encoder.dim if encoder else 0), np.float32)
-        inputs = cls(degrees, literal, directed, weight_unit, count_unit, features, encoder)
+        inputs = cls(degrees, paper_variant, directed, weight_unit, count_unit, features, encoder)
         inputs.take_features(events)
         return inputs
 
@@ -81,7 +83,7 @@ class NodeInputs:
         """Each pair's entry in A; the median pair of training has 1."""
         if self.weight_unit:
             return np.log2(1 + snapshot.weight.astype(np.float64) / self.weight_unit)
-        return None if self.literal else np.log2(1 + snapshot.count / self.count_unit)
+        return None if self.paper_variant else np.log2(1 + snapshot.count / self.count_unit)
 
     def isolated(self, nodes: np.ndarray, device: torch.device) -> Tensor:
         """The inputs of nodes in a snapshot that lacks them."""
@@ -111,7 +113,7 @@ class NodeInputs:
 
     @property
     def _hash_dim(self) -> int:
-        return 0 if self.literal else 64 * HASH_WORDS
+        return 0 if self.paper_variant else 64 * HASH_WORDS
 
     def _rows(self, nodes: np.ndarray, degrees: np.ndarray) -> Tensor:
         rows = np.zeros((len(nodes), self.dim), np.float32)

@@ -52,7 +52,9 @@ class SnapshotState:
 
     def __init__(self, encoder: Encoder, timeline: Timeline) -> None:
         self.encoder, self.timeline = encoder, timeline
-        self.history = History(encoder.width, 0.0 if encoder.inputs.literal else EMBEDDING_MEMORY)
+        self.history = History(
+            encoder.width, 0.0 if encoder.inputs.paper_variant else EMBEDDING_MEMORY
+        )
         self.open: Period | None = None
         self._everything: History | None = None
 

@@ -1,79 +1,166 @@
-"""One `Scorer` for every model of a stream."""
+"""A trained model of a stream: its link scorer, feature encoders and labels, kept in step."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from dgnn_fast.data.stream import Queries, Stream
-from dgnn_fast.nn import PairHistory
-from dgnn_fast.predictors.stream.edgebank import EdgeBank
-from dgnn_fast.predictors.stream.history import HistoryReader, HistoryScorer
+from dgnn_fast.data import Events, FeatureEncoder
+from dgnn_fast.data.splits import Split, split_by_time
+from dgnn_fast.data.stream import Stream
+from dgnn_fast.evaluation.protocol import BATCH, Protocol
+from dgnn_fast.evaluation.replay import EVENTS_PER_CALL
+from dgnn_fast.models.history_head import HistoryHead
+from dgnn_fast.predictors.base import as_stream
+from dgnn_fast.predictors.labels.model import ROWS_PER_BLOCK, Inputs, LabelModel
+from dgnn_fast.predictors.stream.history import History
+from dgnn_fast.predictors.stream.label_inputs import label_inputs
+from dgnn_fast.predictors.stream.links import LinkScorer
 from dgnn_fast.predictors.stream.network import NetworkScorer
+from dgnn_fast.runtime.device import seeded
+from dgnn_fast.settings import Settings
 
 
-class StreamPredictor:
-    """Pair history, DGNN-MN, or both, in which case their logits add up."""
+@dataclass(kw_only=True)
+class StreamPredictor(LinkScorer):
+    """See `Predictor`."""
 
-    def __init__(self, history: HistoryReader | None, network: NetworkScorer | None) -> None:
-        self.history, self.network = history, network
+    edge_encoder: FeatureEncoder
+    node_encoder: FeatureEncoder | None = None
+    labels: LabelModel | None = None
+    # Encoded, for the classifier. A network keeps its own.
+    node_features: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.float32))
+
+    reads_weights = False
+    horizon = -np.inf
+
+    @property
+    def reads_features(self) -> bool:
+        return self.network is not None and self.edge_encoder.dim > 0
+
+    @property
+    def has_embeddings(self) -> bool:
+        return self.network is not None and hasattr(self.network.network, "embed")
+
+    def reset(self) -> None:
+        super().reset()
+        if self.labels:
+            self.labels.reset()
+
+    def grow(self, num_nodes: int) -> None:
+        super().grow(num_nodes)
+        if self.labels and self.labels.earlier:
+            self.labels.earlier.grow(num_nodes)
+        if num_nodes > (have := len(self.node_features)):
+            extra = max(num_nodes - have, have // 4)
+            self.node_features = np.pad(self.node_features, ((0, extra), (0, 0)))
+
+    def take(self, events: Stream, labels: np.ndarray | None, weights: np.ndarray | None) -> None:
+        for start in range(0, len(events), EVENTS_PER_CALL):
+            whole = len(events) <= EVENTS_PER_CALL
+            self.advance(events if whole else events[start : start + EVENTS_PER_CALL])
+        if self.labels and len(events):
+            self.labels.observe(events, labels, events.time[-1])
+
+    def extend(self, events: Events, known: int | None = None) -> None:
+        self._introduce(events, known)
+        self.take(as_stream(events, self.edge_encoder), events.labels, None)
+
+    def embed(self, nodes: np.ndarray) -> np.ndarray:
+        assert self.network is not None
+        return self.network.embed(nodes)
+
+    def edit(self, method: str, time: float, *arguments: np.ndarray) -> None:
+        super().edit(method, time, *arguments)
+        if method == "update_nodes" and self.labels:
+            self.node_features[arguments[0]] = arguments[1]
+
+    def label_inputs(self, asked: Stream, events: Stream | None = None) -> Inputs:
+        assert self.labels is not None
+        return label_inputs(self.labels, self, self.node_features, events, asked)
+
+    def walk_labelled(self, events: Events, rows: np.ndarray) -> Iterator[Inputs]:
+        assert self.labels is not None and events.labels is not None
+        stream = as_stream(events, self.edge_encoder)
+        for start in range(0, len(stream), ROWS_PER_BLOCK):
+            block = slice(start, start + ROWS_PER_BLOCK)
+            first, last = np.searchsorted(rows, [block.start, block.stop])
+            self.labels.observe(stream[block], events.labels[block], stream.time[start])
+            if first < last:
+                yield self.label_inputs(stream[rows[first:last]], stream[block])
+            else:
+                self.advance(stream[block])
+
+    def tested_part(self) -> StreamPredictor:
+        return self if self.labels or self.network_scores else replace(self, network=None)
+
+    def retest(self, events: Events, settings: Settings) -> dict[str, Any]:
+        self.grow(events.num_nodes)
+        if self.labels:
+            start = split_by_time(events.time, settings.validation, settings.test).validation_end
+            self.reset()
+            self.extend(events[:start])
+            return {"test": self.labels.test(self, events, start, settings)}
+        stream = as_stream(events, self.edge_encoder)
+        protocol = Protocol(stream, events.num_nodes, settings, undirected=events.undirected)
+        return {"test": self.test_links(protocol)}
+
+    def test_links(self, protocol: Protocol) -> dict[str, Any]:
+        """Under `dyglib`, EdgeBank learns once a batch, as published."""
+        published = self.window is not None and protocol.name == "dyglib"
+        return protocol.test(self.for_links(), batch=BATCH if published else None)
+
+    def test_later(
+        self, events: Events, settings: Settings, known: int, destinations: np.ndarray
+    ) -> dict[str, Any]:
+        self._introduce(events, known)
+        if self.labels:
+            return {"test": self.labels.test_events(self, events)}
+        protocol = Protocol(
+            as_stream(events, self.edge_encoder),
+            events.num_nodes,
+            settings,
+            undirected=events.undirected,
+            split=Split(0, 0, len(events)),
+            known=np.arange(events.num_nodes) < known,
+            destinations=destinations,
+        )
+        return {"test": protocol.test(self, reset=False)}
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = vars(self).items()
+        return {k: dict(v.state_dict()) if hasattr(v, "state_dict") else v for k, v in parts}
 
     @classmethod
     def from_state_dict(
-        cls, state: dict[str, Any], device: torch.device | str = "cpu"
+        cls, state: dict[str, Any], device: torch.device | str = "cpu", model: Any = None
     ) -> StreamPredictor:
-        history: HistoryReader | None = None
-        if (saved := state.get("history")) and "head" in saved:
-            history = HistoryScorer.from_state_dict(saved)
-        elif saved:
-            history = EdgeBank(PairHistory(0))
-            history.load_state_dict(saved)
-        network = None
-        if saved := state.get("network"):
-            network = NetworkScorer.from_state_dict(saved, torch.device(device))
-        return cls(history, network)
+        loaders: dict[str, Any] = {
+            "history": History.from_state_dict,
+            "head": _load_head,
+            "network": lambda saved: NetworkScorer.from_state_dict(saved, device, model),
+            "edge_encoder": FeatureEncoder.from_state_dict,
+            "node_encoder": FeatureEncoder.from_state_dict,
+            "labels": LabelModel.from_state_dict,
+        }
+        return cls(**state | {k: load(state[k]) for k, load in loaders.items() if state[k]})
 
-    @property
-    def _parts(self) -> dict[str, HistoryReader | NetworkScorer]:
-        parts = {"history": self.history, "network": self.network}
-        return {name: part for name, part in parts.items() if part is not None}
+    def _introduce(self, events: Events, known: int | None) -> None:
+        """A node event for each new node that comes with features, at the file's first time."""
+        self.grow(events.num_nodes)
+        if known is None or known == events.num_nodes or not self.node_encoder:
+            return
+        if events.node_features is not None:
+            features = self.node_encoder.transform(events.node_features[known:])
+            self.edit("update_nodes", events.time[0], np.arange(known, events.num_nodes), features)
 
-    def for_links(self) -> StreamPredictor:
-        """The parts that move a link's score, sharing this predictor's state."""
-        idle = self.history and self.network and self.network.silent
-        return StreamPredictor(self.history, None) if idle else self
 
-    def advance(
-        self, events: Stream | None, queries: Queries | None = None, *, ranking: bool = False
-    ) -> np.ndarray:
-        logits = [part.advance(events, queries, ranking=ranking) for part in self._parts.values()]
-        return sum(logits[1:], logits[0])
-
-    def recent_partners(self, nodes: np.ndarray) -> np.ndarray:
-        """Each node's latest partners [n, k], newest first, padded with -1."""
-        return next(iter(self._parts.values())).recent_partners(nodes)
-
-    def reset(self) -> None:
-        for part in self._parts.values():
-            part.reset()
-
-    def grow(self, num_nodes: int) -> None:
-        for part in self._parts.values():
-            part.grow(num_nodes)
-
-    def delete_edges(self, src: np.ndarray, dst: np.ndarray, time: float) -> None:
-        for part in self._parts.values():
-            part.delete_edges(src, dst, time)
-
-    def delete_nodes(self, nodes: np.ndarray, time: float) -> None:
-        for part in self._parts.values():
-            part.delete_nodes(nodes, time)
-
-    def update_nodes(self, nodes: np.ndarray, features: np.ndarray, time: float) -> None:
-        for part in self._parts.values():
-            part.update_nodes(nodes, features, time)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {name: part.state_dict() for name, part in self._parts.items()}
+def _load_head(state: dict[str, Any]) -> HistoryHead:
+    with seeded():
+        head = HistoryHead(len(state["mean"]))
+    head.load_state_dict(state)
+    return head

@@ -1,8 +1,7 @@
-"""The one loop that trains DEDGCN and its baselines, on any device and any number of ranks."""
+"""Trains DEDGCN and its baselines, on any device and any number of ranks."""
 
 from __future__ import annotations
 
-import time
 from contextlib import nullcontext
 from typing import Any
 
@@ -10,12 +9,12 @@ import numpy as np
 import torch
 
 from dgnn_fast.data.snapshots import Snapshot
-from dgnn_fast.errors import InputError
 from dgnn_fast.predictors.snapshots.encoder import Encoder
 from dgnn_fast.runtime import ranks
 from dgnn_fast.runtime.device import seeded
 from dgnn_fast.runtime.hooks import Hooks
 from dgnn_fast.settings import Settings
+from dgnn_fast.training.loop import Loop
 from dgnn_fast.training.optimizer import FlatAdam
 from dgnn_fast.training.snapshots.windows import Windows
 
@@ -45,21 +44,20 @@ class Trainer:
         self.learning_rate = settings.learning_rate or LEARNING_RATE
         self.optimizer = FlatAdam(list(self.model.parameters()), self.learning_rate)
 
-    def epoch(self, epoch: int) -> tuple[float, float]:
-        """Train once over the windows; return the mean loss and the events covered."""
+    def epoch(self, epoch: int) -> float:
+        """Train once over the windows, and return the mean loss."""
         self.model.train()
         order = self.windows.shuffled(self.train_end, np.random.default_rng([self.seed, epoch]))
         order = order[:WINDOWS_PER_EPOCH]
         total = torch.zeros((), device=self.device)
         for step in range(self.steps):
             done = (epoch * self.steps + step) / (self.epochs * self.steps)
-            self.optimizer.learning_rate = self.learning_rate * min(1, 2 * (1 - done))
+            self.optimizer.learning_rate = np.interp(done, [0.5, 1], [self.learning_rate, 0])
             batch = order[step * self.batch_size : (step + 1) * self.batch_size]
             loss = self._loss(batch[ranks.share(len(batch))], epoch + 1)
             self.optimizer.step(loss / len(batch) if loss.requires_grad else None)
             total += loss.detach()
-        events = sum(float(self.windows.snapshots[index].count.sum()) for index in order)
-        return ranks.all_reduce(total).item() / len(order), events
+        return ranks.all_reduce(total).item() / len(order)
 
     @torch.no_grad()
     def validate(self) -> float | None:
@@ -87,35 +85,13 @@ def train_encoder(
     train_end: int,
     settings: Settings,
     hooks: Hooks,
-    stage: str = "encoder",
 ) -> dict[str, Any]:
-    """Train on `snapshots[:train_end]`, watch the loss on those after, and freeze the encoder.
-
-    With `settings.patience`, training stops once that loss has not fallen for so many epochs.
-    """
+    """Train on `snapshots[:train_end]`, watch the loss on those after, and freeze the encoder."""
     trainer = Trainer(encoder, snapshots, train_end, settings)
-    curve: list[dict[str, Any]] = []
-    rates: list[float] = []
-    if saved := hooks.load_checkpoint(stage):
-        encoder.model.load_state_dict(saved["weights"])
-        trainer.optimizer.load_state_dict(saved["optimizer"])
-        curve, rates = list(saved["curve"]), list(saved["rates"])
-    while len(curve) < trainer.epochs and not _stalled(curve, settings.patience):
-        started = time.perf_counter()
-        loss, events = trainer.epoch(len(curve))
-        rates.append(events / (time.perf_counter() - started))
-        if not np.isfinite(loss):
-            raise InputError("training diverged; lower --learning-rate")
-        curve.append({"epoch": len(curve) + 1, "loss": loss, "validation": trainer.validate()})
-        weights, optimizer = dict(encoder.model.state_dict()), trainer.optimizer.state_dict()
-        hooks.save_checkpoint(
-            stage, {"weights": weights, "optimizer": optimizer, "curve": curve, "rates": rates}
-        )
-        hooks.progress(stage, len(curve), trainer.epochs, f"loss {loss:.4f}")
+    loop = Loop(
+        "encoder", trainer.optimizer, hooks, trainer.epochs, settings.patience, minimise=True
+    )
+    loop.run(trainer.epoch, trainer.validate)
     encoder.freeze()
-    return {"epochs": len(curve), "train_events_per_s": float(np.median(rates)), "curve": curve}
-
-
-def _stalled(curve: list[dict[str, Any]], patience: int | None) -> bool:
-    losses = [point["validation"] for point in curve if point["validation"] is not None]
-    return bool(patience and losses and len(losses) - 1 - np.argmin(losses) >= patience)
+    events = np.mean([snapshot.count.sum() for snapshot in snapshots[1:train_end]])
+    return loop.log(float(events) * min(train_end - 1, WINDOWS_PER_EPOCH))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from dgnn_fast.predictors.snapshots.link_ranking import Sample, Universe
 from dgnn_fast.runtime.device import seeded
 from dgnn_fast.runtime.hooks import Hooks
 from dgnn_fast.settings import Settings
-from dgnn_fast.training.loop import EarlyStopping
+from dgnn_fast.training.loop import Loop
 from dgnn_fast.training.optimizer import FlatAdam
 
 TRAIN_SNAPSHOTS = 64
@@ -37,7 +37,7 @@ class Example:
     pairs: Pairs
     truth: Tensor
     weight: Tensor  # The positives' weights sum to 1.
-    level: float = 0.0
+    level: np.ndarray = field(init=False)  # One value, where the search for the next starts.
 
     def loss(self, head: LinkHead) -> Tensor:
         """Cross-entropy at the level that suits this snapshot, since only the order is judged.
@@ -46,9 +46,9 @@ class Example:
         likely pair from a certain one.
         """
         logits = head(self.pairs)
-        self.level = _level(logits.detach(), self.weight, self.level)
+        self.level[0] = level = _level(logits.detach(), self.weight, self.level.item())
         return binary_cross_entropy_with_logits(
-            logits + self.level, self.truth, self.weight, reduction="sum"
+            logits + level, self.truth, self.weight, reduction="sum"
         )
 
 
@@ -107,29 +107,34 @@ def _fit(
     """Keeps the epoch of lowest validation loss, and returns it with its curve."""
     with seeded(settings.seed):
         head = HadamardHead(width) if settings.preset == "paper" else CountsHead(width)
-    curve: list[dict[str, float]] = []
     if not train:
-        return head, curve
-    optimizer = FlatAdam(list(head.parameters()), LEARNING_RATE, WEIGHT_DECAY)
+        return head, []
+    optimizer = FlatAdam(head.parameters(), LEARNING_RATE, WEIGHT_DECAY)
     rng, epochs = np.random.default_rng(settings.seed), min(settings.epochs or EPOCHS, EPOCHS)
-    stopping, best = EarlyStopping(patience=epochs), optimizer.weights.clone()
-    for epoch in range(epochs):
+    orders = [np.resize(rng.permutation(len(train)), STEPS_PER_EPOCH) for _ in range(epochs)]
+    examples = train if validation is train else train + validation
+    levels = np.zeros(len(examples))
+    for place, example in enumerate(examples):
+        example.level = levels[place : place + 1]
+
+    def run_epoch(epoch: int) -> float:
         total = 0.0
-        for step, index in enumerate(np.resize(rng.permutation(len(train)), STEPS_PER_EPOCH)):
+        for step, index in enumerate(orders[epoch]):
             done = (epoch + step / STEPS_PER_EPOCH) / epochs
-            optimizer.learning_rate = LEARNING_RATE * min(1, 1.5 * (1 - done))
+            optimizer.learning_rate = np.interp(done, [1 / 3, 1], [LEARNING_RATE, 0])
             loss = train[index].loss(head)
             optimizer.step(loss, shared=False)
             total += loss.item()
-        with torch.no_grad():
-            figure = float(np.mean([example.loss(head).item() for example in validation]))
-        if stopping.improved(epoch, -figure):
-            best.copy_(optimizer.weights)
-        curve.append({"epoch": epoch + 1, "loss": total / STEPS_PER_EPOCH, "validation": figure})
-        hooks.progress("links", epoch + 1, epochs)
-    optimizer.weights.copy_(best)
+        return total / STEPS_PER_EPOCH
+
+    @torch.no_grad()
+    def validate() -> float:
+        return float(np.mean([example.loss(head).item() for example in validation]))
+
+    loop = Loop("links", optimizer, hooks, epochs, epochs, minimise=True, carried=levels)
+    loop.run(run_epoch, validate)
     with torch.no_grad():
         logits = torch.cat([head(example.pairs) for example in validation])
     weight = torch.cat([example.weight for example in validation]) / len(validation)
-    head.level.fill_(_level(logits, weight, validation[-1].level))
-    return head, curve
+    head.level.fill_(_level(logits, weight, validation[-1].level.item()))
+    return head, loop.curve

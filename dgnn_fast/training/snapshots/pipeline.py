@@ -9,22 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from dgnn_fast.data import Events
+from dgnn_fast.data import Events, FeatureEncoder
 from dgnn_fast.data.snapshots import Edges, Timeline
 from dgnn_fast.data.splits import Split, split_by_time
 from dgnn_fast.errors import InputError
 from dgnn_fast.evaluation.clusters import mean_cosine
-from dgnn_fast.predictors.labels.classifier import check_classes
-from dgnn_fast.predictors.labels.targets import label_parts, labels_of, thin_common_classes
 from dgnn_fast.predictors.snapshots.encoder import WINDOW, Encoder
 from dgnn_fast.predictors.snapshots.inputs import NodeInputs
-from dgnn_fast.predictors.snapshots.labels import Labelled, SnapshotLabels
 from dgnn_fast.predictors.snapshots.link_ranking import Universe
-from dgnn_fast.predictors.snapshots.run import SnapshotRun
+from dgnn_fast.predictors.snapshots.predictor import SnapshotPredictor
 from dgnn_fast.predictors.snapshots.state import Period, SnapshotState, cut_periods
 from dgnn_fast.runtime.device import choose_device
-from dgnn_fast.runtime.hooks import Hooks
+from dgnn_fast.runtime.hooks import Hooks, PrefixedHooks
 from dgnn_fast.settings import LABEL_TASKS, Settings
+from dgnn_fast.training.labels import LabelTask
 from dgnn_fast.training.snapshots.budget import check_memory
 from dgnn_fast.training.snapshots.encoder import train_encoder
 from dgnn_fast.training.snapshots.links import LinkExamples
@@ -32,12 +30,12 @@ from dgnn_fast.training.snapshots.links import LinkExamples
 logger = logging.getLogger(__name__)
 
 LEAST_SNAPSHOTS = 4
-LABELLED_CELLS = 50_000_000
-USUAL_COLUMNS = 330  # Of a row's inputs, features aside.
 
 
-def train_snapshots(events: Events, settings: Settings, hooks: Hooks | None = None) -> SnapshotRun:
-    """Train and test. The run that is returned has seen every event."""
+def train_snapshots(
+    events: Events, settings: Settings, hooks: Hooks | None = None
+) -> tuple[SnapshotPredictor, dict[str, Any]]:
+    """Train and test. The predictor has seen every event."""
     hooks, started = hooks or Hooks(), time.perf_counter()
     least = max((settings.window or WINDOW) + 1, LEAST_SNAPSHOTS)
     timeline = Timeline.choose(events, settings.every, least)
@@ -52,27 +50,27 @@ def train_snapshots(events: Events, settings: Settings, hooks: Hooks | None = No
     )
     if events.features.names and settings.task not in LABEL_TASKS:
         logger.info("Snapshot models read edge features only for labels, so these are unused.")
-    job = _Job(events, timeline, periods, split, settings, hooks)
-    run, log = job.fit(refit=False, epochs=settings.epochs)
+    job = _Job(events, timeline, periods, split, settings)
+    predictor, log, seen = job.fit(hooks, settings.epochs)
     seconds = time.perf_counter() - started
-    untested = periods[split.test] if not (run.labels and run.labels.fixed) else []
-    report = run.test(events, untested, hooks)
+    report = predictor.test(events, seen, settings, hooks)
     if settings.refit:
-        started = time.perf_counter()
-        del run
-        run = job.fit(refit=True, epochs=log["epochs"] if settings.patience else settings.epochs)[0]
+        started, epochs = (
+            time.perf_counter(),
+            log["best_epoch"] if settings.patience else settings.epochs,
+        )
+        del predictor
+        predictor = job.fit(PrefixedHooks(hooks, "refit-"), epochs, refit=True)[0]
         seconds += time.perf_counter() - started
 
-    history = run.state.everything()
-    active = np.flatnonzero(history.nodes["stamp"])
-    run.metrics = {
+    active = np.flatnonzero(predictor.state.everything().nodes["stamp"])
+    return predictor, {
         **log,
         **report,
         "train_seconds": seconds,
         "snapshots": dict(zip(("train", "validation", "test"), sizes, strict=True)),
-        "mean_cosine": mean_cosine(run.embed(active[:: len(active) // 100_000 + 1])),
+        "mean_cosine": mean_cosine(predictor.embed(active[:: len(active) // 100_000 + 1])),
     }
-    return run
 
 
 @dataclass
@@ -82,84 +80,45 @@ class _Job:
     periods: list[Period]
     split: Split
     settings: Settings
-    hooks: Hooks
 
-    def fit(self, refit: bool, epochs: int | None) -> tuple[SnapshotRun, dict[str, Any]]:
-        """A run that has seen up to the test. To refit, it trains on everything."""
+    def fit(
+        self, hooks: Hooks, epochs: int | None, refit: bool = False
+    ) -> tuple[SnapshotPredictor, dict[str, Any], int]:
+        """A predictor, its log, and the events that it has seen. A refit trains on everything."""
         events, settings, split = self.events, self.settings, self.split
         train_end, end = (split.end,) * 2 if refit else (split.train_end, split.validation_end)
-        targets = self._label_targets(refit) if settings.task in LABEL_TASKS else None
+        task = self._label_task(refit) if settings.task in LABEL_TASKS else None
         snapshots = [period.snapshot for period in self.periods[:end]]
         rows = slice(0, self.periods[train_end - 1].rows.stop)
         inputs = NodeInputs.fit(events, snapshots[:train_end], rows, settings.preset == "paper")
         encoder = Encoder.untrained(inputs, settings, choose_device(settings.device))
         check_memory(events, [period.snapshot for period in self.periods], encoder)
-        stage, capped = "refit" if refit else "encoder", replace(settings, epochs=epochs)
-        log = train_encoder(encoder, snapshots, train_end, capped, self.hooks, stage)
-        curves = log["curves"] = {stage: log.pop("curve")}
+        log = train_encoder(encoder, snapshots, train_end, replace(settings, epochs=epochs), hooks)
+        curves = log["curves"] = {"encoder": log.pop("curve")}
 
         universe, state = Universe.of(events), SnapshotState(encoder, self.timeline)
         first_validation = end - (split.validation_end - split.train_end)
         examples = LinkExamples(snapshots, train_end, first_validation, universe, settings)
-        labels = SnapshotLabels.untrained(events, rows, settings, inputs) if targets else None
-        blocks = []
-        for index, period in enumerate(state.walk(self.periods[:end])):
+        for index, _ in enumerate(state.walk(self.periods[:end])):
             examples.collect(index, state.history)
-            if labels and targets and not labels.fixed:
-                labels.observe(period, events.labels)
-                blocks += labels.period_rows(state.history, events, period, targets.both)
-            self.hooks.progress("history", index + 1, end)
-        links, curves["links"] = examples.fit(encoder.width, self.hooks)
+            hooks.progress("history", index + 1, end)
+        links, curves["links"] = examples.fit(encoder.width, hooks)
         del examples
 
         test_start = self.periods[end].start if end < split.end else None
-        run = SnapshotRun(settings, state, links, labels, universe, test_start)
-        if labels and targets:
-            if labels.fixed:
-                run.take(self.periods[end:], None)
-                blocks.append(labels.node_rows(run.embed(targets.both), targets.both))
-            curves["labels"] = labels.fit(
-                *targets.parts(np.concatenate(blocks)),
-                class_counts=targets.class_counts,
-                seed=settings.seed,
-                epochs=settings.epochs,
-                hooks=self.hooks,
-            )
-        return run, log
+        edge_encoder = FeatureEncoder.fit(events.features[rows])
+        predictor = SnapshotPredictor(state, links, universe, edge_encoder, test_start)
+        seen = self.periods[end - 1].rows.stop
+        if task:
+            seen = max(seen, task.seen_before_test)
+            curves["labels"] = task.fit(predictor, hooks, seen)
+        return predictor, log, seen
 
-    def _label_targets(self, refit: bool) -> _Targets:
-        settings, (labels, num_classes) = self.settings, labels_of(self.events, self.settings)
+    def _label_task(self, refit: bool) -> LabelTask:
         later = self.periods[self.split.train_end], *self.periods[self.split.test][:1]
         bounds = [*(period.rows.start for period in later), len(self.events)]
         rows = Split(bounds[0], bounds[1], len(self.events))
-        starts = np.array([period.start for period in later])
-        train, validation, test = label_parts(self.events, settings, rows, starts)
+        task = LabelTask(self.events, self.settings, rows, [period.start for period in later])
         if refit:  # The classifier is chosen on validation labels, so those stay apart.
-            train = np.append(train, test)
-        check_classes(labels[train], num_classes)
-        counts = np.bincount(labels[train], minlength=num_classes)
-        rng = np.random.default_rng(settings.seed)
-        tables = self.events.features, self.events.node_features
-        room = LABELLED_CELLS // (USUAL_COLUMNS + sum(len(t.names) for t in tables if t))
-        validation = rng.permutation(validation)[: room // 3]
-        train = thin_common_classes(train, labels[train], room, rng)
-        return _Targets(labels, train, validation, np.union1d(train, validation), counts)
-
-
-@dataclass(frozen=True)
-class _Targets:
-    """The labelled nodes, or rows, that the classifier learns from."""
-
-    labels: np.ndarray
-    train: np.ndarray
-    validation: np.ndarray
-    both: np.ndarray
-    class_counts: np.ndarray
-
-    def parts(self, inputs: np.ndarray) -> tuple[Labelled, Labelled]:
-        """Training and validation, from the inputs of `both`."""
-        train, validation = (
-            (inputs[np.searchsorted(self.both, rows)], self.labels[rows])
-            for rows in (self.train, self.validation)
-        )
-        return train, validation
+            task.train = np.append(task.train, task.test)
+        return task

@@ -49,7 +49,7 @@ class Windows:
         edges = sample_edges(self.snapshots[index], rng)
         negatives = rng.integers(1 << 32, size=NEGATIVES)
         window, order = self._windows.get(index) or self._window(index, edges, rng)
-        if self.encoder.inputs.literal:
+        if self.encoder.inputs.paper_variant:
             return self.encoder.model.loss(window, weights=weights)
         places = order[np.searchsorted(window.nodes[order], edges)], negatives % len(order)
         pairs, others = (torch.as_tensor(p, device=self.encoder.device) for p in places)

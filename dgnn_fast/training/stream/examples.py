@@ -1,4 +1,4 @@
-"""The rows that the history head learns from: real events, each beside its rivals."""
+"""The rows that the history head learns from: real events, each beside its negatives."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from torch import Tensor
 from dgnn_fast.data.negatives import PastPairs
 from dgnn_fast.data.splits import touched
 from dgnn_fast.data.stream import Queries, Stream
-from dgnn_fast.predictors.stream.history import HistoryReader, latest_partners
+from dgnn_fast.predictors.stream.history import History, in_pieces
+from dgnn_fast.predictors.stream.links import LinkScorer
 
 MAX_EVENTS = 200_000  # A longer stream is replayed whole, and this many of its events are sampled.
 PARTNERS, RANDOM = 3, 3
@@ -37,16 +38,17 @@ class Examples:
 
 
 def collect_examples(
-    reader: HistoryReader, train: Stream, undirected: bool, rng: np.random.Generator
+    reader: LinkScorer, train: Stream, undirected: bool, rng: np.random.Generator
 ) -> Examples:
     """Replay `train` for the features of each row. The reader needs one spare, last node."""
-    stranger = reader.pairs.num_nodes - 1
+    assert reader.history is not None
+    stranger = reader.history.pairs.num_nodes - 1
     rows = np.arange(len(train))
     if len(train) > MAX_EVENTS:
         rows = np.sort(rng.choice(len(train), MAX_EVENTS, replace=False))
     src, dst, time = train.src[rows], train.dst[rows], train.time[rows]
 
-    partners = latest_partners(reader.pairs, train, rows, PARTNERS)
+    partners = _latest_partners(History(reader.history.pairs), train, rows)
     destinations = np.flatnonzero(touched(stranger, train.dst))
     random = rng.choice(destinations, (len(rows), RANDOM))
     # By the end of training every destination has been seen, which will not be so afterwards.
@@ -61,6 +63,17 @@ def collect_examples(
     features = reader.features(train, pairs, torch.float16).reshape(len(rows), ROWS, -1)
     parts = features, _weights(candidates), _corrections(candidates, len(destinations))
     return Examples(*map(torch.from_numpy, parts))
+
+
+def _latest_partners(history: History, events: Stream, rows: np.ndarray) -> np.ndarray:
+    """Replay `events`, for the latest partners that each row's source had by then."""
+    sources = Queries(events.src[rows], np.empty((len(rows), 0), np.int64), events.time[rows])
+    return in_pieces(
+        lambda *piece: history.ask_pairs(*piece, partners=PARTNERS)[1],
+        history.advance,
+        events,
+        sources,
+    )
 
 
 def _weights(candidates: np.ndarray) -> np.ndarray:

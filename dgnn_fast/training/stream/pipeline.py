@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,136 +14,141 @@ from dgnn_fast.data.splits import split_by_time
 from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.evaluation.protocol import BATCH, Protocol
 from dgnn_fast.evaluation.replay import Replay
-from dgnn_fast.predictors.labels.stream import LabelModel, check_labels, fit_labels
-from dgnn_fast.predictors.stream.edgebank import EdgeBank
-from dgnn_fast.predictors.stream.history import HistoryScorer
+from dgnn_fast.predictors.base import as_stream
+from dgnn_fast.predictors.stream.history import History
+from dgnn_fast.predictors.stream.links import CERTAIN, LinkScorer
 from dgnn_fast.predictors.stream.network import NetworkScorer
 from dgnn_fast.predictors.stream.predictor import StreamPredictor
 from dgnn_fast.runtime.hooks import Hooks, PrefixedHooks
 from dgnn_fast.settings import LABEL_TASKS, Settings
+from dgnn_fast.training.labels import LabelTask
 from dgnn_fast.training.stream.budget import check_memory
-from dgnn_fast.training.stream.head import FEATURE_STAGE, new_pair_history, train_history
-from dgnn_fast.training.stream.network import train_network
-from dgnn_fast.training.stream.stage import STAGE as NETWORK
+from dgnn_fast.training.stream.head import FEATURE_STAGE, Logs, new_pair_history, train_head
+from dgnn_fast.training.stream.network import LEAST_GAIN, blueprint_for, new_network, train_network
 
-Logs = dict[str, dict[str, Any]]
-
-
-@dataclass
-class StreamRun:
-    predictor: StreamPredictor
-    edge_encoder: FeatureEncoder
-    node_encoder: FeatureEncoder | None
-    labels: LabelModel | None
-    metrics: dict[str, Any]
+EDGEBANK_WINDOWS = (1.0, 0.15)  # Its two published memories, as shares of the events so far.
 
 
-def train_stream(events: Events, settings: Settings, hooks: Hooks | None = None) -> StreamRun:
+def train_stream(
+    events: Events, settings: Settings, hooks: Hooks | None = None
+) -> tuple[StreamPredictor, dict[str, Any]]:
     """Train on the first part of `events`, choose on the second, and test on the third."""
     hooks, started = hooks or Hooks(), time.perf_counter()
-    check_labels(events, settings)
-    split = split_by_time(events.time, settings.validation, settings.test)
-    edge_encoder = FeatureEncoder.fit(events.features[split.train])
-    check_memory(len(events), events.num_nodes, edge_encoder.dim, settings)
-    stream = Stream(events.src, events.dst, events.time, edge_encoder.view(events.features))
-    protocol = Protocol(
-        stream, events.num_nodes, settings, undirected=events.undirected, split=split
-    )
-    node_encoder = node_features = None
-    if events.node_features is not None:
-        node_encoder = FeatureEncoder.fit(events.node_features[np.flatnonzero(protocol.known)])
-        node_features = node_encoder.transform(events.node_features)
-
-    job = _Job(events, protocol, node_features, settings, hooks)
+    job = _Job.of(events, settings, hooks)
     # First, so that EdgeBank's history is gone before the model takes its memory.
     paused, baselines = time.perf_counter(), job.baselines()
     started += time.perf_counter() - paused
     predictor, logs = job.train()
-    labels, test = job.fit_labels(predictor)
+    curves = {stage: log["curve"] for stage, log in logs.items()}
+    if job.task:
+        curves["labels"] = job.task.fit(predictor, hooks, job.task.seen_before_test)
     seconds = time.perf_counter() - started
-    if labels is None:
-        hooks.progress("test", 0, 1)
-        test = job.test_links(predictor)
-        hooks.progress("test", 1, 1)
-    kept = _kept(predictor, logs, settings)
+    test = job.test(predictor)
+
+    last = list(logs.values())[-1] if logs else {"epochs": 0}
     points = test.pop("precision_recall", None)
-    metrics = {"test": test, "baselines": baselines, "precision_recall": points}
-    metrics |= _summary(logs, labels) | kept
+    metrics = {"test": test, "baselines": baselines, "precision_recall": points, "curves": curves}
+    metrics |= {name: last.get(name) for name in ("epochs", "best_epoch", "train_events_per_s")}
+    if FEATURE_STAGE in logs and predictor.history:
+        metrics["edge_features_kept"] = predictor.history.profiles is not None
+    if predictor.history and predictor.network and settings.task == "link":
+        metrics["correction_kept"] = predictor.network_scores
 
     if settings.refit:
         started = time.perf_counter()
         del predictor
-        predictor, labels = job.refit(logs, kept)
+        predictor = job.refit(metrics)
         seconds += time.perf_counter() - started
-    metrics["train_seconds"] = seconds
-    return StreamRun(predictor, edge_encoder, node_encoder, labels, metrics)
-
-
-def evaluate_links(
-    predictor: StreamPredictor, protocol: Protocol, settings: Settings
-) -> dict[str, Any]:
-    """The test figures of a run. Under `dyglib`, EdgeBank learns once a batch, as published."""
-    published = settings.model == "edgebank" and protocol.name == "dyglib"
-    return protocol.test(predictor, batch=BATCH if published else None)
+    return predictor, metrics | {"train_seconds": seconds}
 
 
 @dataclass
 class _Job:
     events: Events
-    protocol: Protocol
-    node_features: np.ndarray | None
     settings: Settings
     hooks: Hooks
+    protocol: Protocol
+    task: LabelTask | None
+    edge_encoder: FeatureEncoder
+    node_encoder: FeatureEncoder | None
+    node_features: np.ndarray | None
 
-    def train(self) -> tuple[StreamPredictor, Logs]:
-        if self.settings.model == "edgebank":
-            return StreamPredictor(self._edgebank(), None), {}
-        train, with_network = self.protocol.train, self.settings.model == "dgnn-mn"
-        edge_features = with_network and train.features.shape[1] > 0
-        history, logs = self._train_history(train, self.protocol, edge_features)
-        network = None
-        if with_network:
-            network, logs[NETWORK] = self._train_network(train, history)
-        return StreamPredictor(history, network), logs
+    @classmethod
+    def of(cls, events: Events, settings: Settings, hooks: Hooks) -> _Job:
+        task, split = (
+            _label_task(events, settings),
+            split_by_time(events.time, settings.validation, settings.test),
+        )
+        edge_encoder = FeatureEncoder.fit(events.features[split.train])
+        stream = as_stream(events, edge_encoder)
+        protocol = Protocol(
+            stream, events.num_nodes, settings, undirected=events.undirected, split=split
+        )
+        node_encoder = node_features = None
+        if events.node_features is not None:
+            node_encoder = FeatureEncoder.fit(events.node_features[np.flatnonzero(protocol.known)])
+            node_features = node_encoder.transform(events.node_features)
+        blueprint = blueprint_for(stream, node_features, settings) if settings.network else None
+        check_memory(len(events), events.num_nodes, edge_encoder.dim, settings, blueprint)
+        return cls(
+            events, settings, hooks, protocol, task, edge_encoder, node_encoder, node_features
+        )
 
-    def refit(self, logs: Logs, kept: dict[str, bool]) -> tuple[StreamPredictor, LabelModel | None]:
-        """Train anew on every event, with the parts and the epochs that validation chose."""
-        stream, settings = self.protocol.stream, replace(self.settings, test=0)
-        protocol = Protocol(stream, self.events.num_nodes, replace(settings, protocol="default"))
-        hooks = PrefixedHooks(self.hooks, "refit-")
-        job = replace(self, protocol=protocol, settings=settings, hooks=hooks)
-        history, _ = job._train_history(stream, None, kept.get("edge_features_kept", False))
-        network = None
-        if NETWORK in logs:
-            curve = logs[NETWORK]["curve"]
-            best = max(curve, key=lambda point: point["validation"])
-            rates = [point["rate"] for point in curve[: best["epoch"]]]
-            network, _ = job._train_network(stream, history, rates)
-            if kept.get("correction_kept") is False:
-                network.silence()
-        predictor = StreamPredictor(history, network)
-        labels, _ = job.fit_labels(predictor)
-        if labels is None:
-            predictor.reset()
-            Replay(predictor, stream).feed(len(stream))
-        return predictor, labels
+    def train(self, chosen: dict[str, Any] | None = None) -> tuple[StreamPredictor, Logs]:
+        """Given the metrics of a validated run, train on every event as that run `chosen`."""
+        events, settings, protocol = self.events, self.settings, self.protocol
+        train = protocol.stream if chosen else protocol.train
+        links, logs = LinkScorer(), Logs()
+        if settings.model == "edgebank":
+            links = self._edgebank()
+        elif settings.with_history:
+            profiles = settings.network is not None and train.features.shape[1] > 0
+            links, logs = train_head(
+                train,
+                new_pair_history(train.time, events.num_nodes, events.undirected, settings),
+                settings,
+                self.hooks,
+                None if chosen else protocol,
+                chosen.get("edge_features_kept", False) if chosen else profiles,
+                events.undirected,
+            )
+        if settings.network:
+            self._add_network(links, logs, train, chosen)
+        for_labels = np.empty((events.num_nodes, 0), np.float32)
+        if self.task and self.node_features is not None:
+            for_labels = np.array(self.node_features, np.float32)
+        encoders: dict[str, Any] = {
+            "edge_encoder": self.edge_encoder,
+            "node_encoder": self.node_encoder,
+        }
+        return StreamPredictor(**vars(links) | encoders, node_features=for_labels), logs
 
-    def fit_labels(self, predictor: StreamPredictor) -> tuple[LabelModel | None, dict[str, Any]]:
-        if self.settings.task not in LABEL_TASKS:
-            return None, {}
-        given = self.events, self.protocol.stream, self.protocol, self.settings, self.hooks
-        return fit_labels(predictor, *given, self.node_features)
-
-    def test_links(self, predictor: StreamPredictor) -> dict[str, Any]:
+    def test(self, predictor: StreamPredictor) -> dict[str, Any]:
         """The predictor ends having seen every event."""
-        scoring = predictor.for_links()
-        if predictor.network and not scoring.network:
-            Replay(predictor.network, self.protocol.stream).feed(len(self.protocol.stream))
-        return evaluate_links(scoring, self.protocol, self.settings)
+        if self.task and predictor.labels:
+            return predictor.labels.test(
+                predictor, self.events, self.task.seen_before_test, self.settings
+            )
+        self.hooks.progress("test", 0, 1)
+        if predictor.network and not predictor.network_scores:
+            Replay(predictor.network, self.protocol.stream).feed(len(self.events))
+        metrics = predictor.test_links(self.protocol)
+        self.hooks.progress("test", 1, 1)
+        return metrics
+
+    def refit(self, chosen: dict[str, Any]) -> StreamPredictor:
+        """Train anew on every event, with the parts and the epochs that validation chose."""
+        hooks = PrefixedHooks(self.hooks, "refit-")
+        predictor, _ = replace(self, hooks=hooks).train(chosen)
+        if task := _label_task(self.events, replace(self.settings, test=0)):
+            task.fit(predictor, hooks, len(self.events))
+        else:
+            predictor.extend(self.events)
+        return predictor
 
     def baselines(self) -> dict[str, dict[str, Any]]:
         """EdgeBank with history as fresh as the model's and, under `dyglib`, as published."""
-        if not self.settings.test or self.settings.task in LABEL_TASKS:
+        if not self.settings.test or self.task:
             return {}
         self.hooks.progress("baselines", 0, 1)
         lags: dict[str, int | None] = {"edgebank": None}
@@ -151,83 +156,73 @@ class _Job:
             lags["edgebank_batched"] = BATCH
         edgebank, baselines = self._edgebank(), {}
         for name, batch in lags.items():
-            figures = self.protocol.test(edgebank, batch=batch)
-            baselines[name] = {key: v for key, v in figures.items() if isinstance(v, float)}
+            metrics = self.protocol.test(edgebank, batch=batch)
+            baselines[name] = {key: v for key, v in metrics.items() if isinstance(v, float)}
         self.hooks.progress("baselines", 1, 1)
         return baselines
 
-    def _edgebank(self) -> EdgeBank:
-        events = self.events
-        times = self.protocol.train.time
-        edgebank = EdgeBank(
-            new_pair_history(times, events.num_nodes, events.undirected, self.settings)
+    def _edgebank(self) -> LinkScorer:
+        """With the memory that does best on validation."""
+        events, protocol = self.events, self.protocol
+        pairs = new_pair_history(
+            protocol.train.time, events.num_nodes, events.undirected, self.settings
         )
-        edgebank.choose_window(self.protocol)
+        edgebank, seen = (
+            LinkScorer(History(pairs)),
+            protocol.stream[: protocol.split.validation_end],
+        )
+        shares = edgebank.recency(seen, protocol.validation_queries)
+        edgebank.window = max(
+            EDGEBANK_WINDOWS,
+            key=lambda window: protocol.validation_ap(CERTAIN * (shares <= window)),
+        )
         return edgebank
 
-    def _train_history(
-        self, train: Stream, protocol: Protocol | None, edge_features: bool
-    ) -> tuple[HistoryScorer | None, Logs]:
-        if self.settings.preset == "paper":
-            return None, {}
-        given = train, self.events.num_nodes, self.events.undirected, self.settings, self.hooks
-        return train_history(*given, protocol, edge_features)
-
-    def _train_network(
-        self, train: Stream, history: HistoryScorer | None, rates: Sequence[float] = ()
-    ) -> tuple[NetworkScorer, dict[str, Any]]:
-        """With `rates`, it trains an epoch at each and is not validated."""
-        settings = replace(self.settings, epochs=len(rates)) if rates else self.settings
-        given = train, self.events.num_nodes, self.node_features, settings, self.hooks
-        if history is not None and settings.task == "link":
-            validate = _with_history(history, self.protocol) if not rates else None
-            return train_network(*given, validate, _logits_of(history, train), rates)
-        # Where embeddings are the aim they learn links whole, as a correction teaches them little.
-        network, log = train_network(*given, None if rates else self.protocol.validate, None, rates)
-        if history is not None:
-            network.silence()
-        return network, log
-
-
-def _with_history(history: HistoryScorer, protocol: Protocol) -> Callable[[NetworkScorer], float]:
-    """Validates a network as a correction to `history`."""
-    queries = protocol.validation_queries
-    offsets = _logits_of(history, protocol.stream)(queries)
-
-    def validate(network: NetworkScorer) -> float:
-        replay = Replay(network, protocol.stream, protocol.split.train_end)
-        return protocol.validation_ap(offsets + replay.ask(queries))
-
-    return validate
+    def _add_network(
+        self, links: LinkScorer, logs: Logs, train: Stream, chosen: dict[str, Any] | None
+    ) -> None:
+        """Beside history it learns a correction. For embeddings it learns links whole, which
+        teaches them more, and leaves the scores to history.
+        """
+        settings, protocol, stage = self.settings, self.protocol, self.settings.model_name
+        network = new_network(train, self.events.num_nodes, self.node_features, settings)
+        corrects = links.history is not None and settings.task == "link"
+        validate: Callable[[NetworkScorer], float] | None = protocol.validate
+        rates, to_beat = [], None
+        if chosen:
+            validate = None
+            rates = [point["rate"] for point in chosen["curves"][stage][: chosen["best_epoch"]]]
+        elif corrects:
+            offsets = _logits_of(links, protocol.stream)(protocol.validation_queries)
+            to_beat = protocol.validation_ap(offsets) + LEAST_GAIN
+            validate = lambda network: protocol.validate(network, offsets)  # noqa: E731
+        logits = _logits_of(links, train) if corrects else None
+        log = train_network(network, train, settings, self.hooks, validate, logits, to_beat, rates)
+        links.reset()
+        links.network, logs[stage] = network, log
+        if chosen and corrects:
+            links.network_scores = chosen["correction_kept"]
+        elif to_beat is not None:
+            links.network_scores = log["curve"][log["best_epoch"] - 1]["validation"] > to_beat
+        else:
+            links.network_scores = links.history is None
 
 
-def _logits_of(history: HistoryScorer, stream: Stream) -> Callable[[Queries], np.ndarray]:
-    """Answers queries about `stream`, and replays it whenever they go back in time."""
-    replay = Replay(history, stream, seen=len(stream) + 1)
+def _label_task(events: Events, settings: Settings) -> LabelTask | None:
+    if settings.task not in LABEL_TASKS:
+        return None
+    split = split_by_time(events.time, settings.validation, settings.test)
+    starts = [
+        events.time[row] for row in (split.train_end, split.validation_end) if row < split.end
+    ]
+    return LabelTask(events, settings, split, starts)
+
+
+def _logits_of(history: LinkScorer, stream: Stream) -> Callable[[Queries], np.ndarray]:
+    """Answers queries about `stream`, by a replay from its start."""
 
     def logits(queries: Queries) -> np.ndarray:
-        if len(queries) and replay.seen > np.searchsorted(stream.time, queries.time[0]):
-            history.reset()
-            replay.seen = 0
-        return replay.ask(queries)
+        history.reset()
+        return Replay(history, stream).ask(queries)
 
     return logits
-
-
-def _kept(predictor: StreamPredictor, logs: Logs, settings: Settings) -> dict[str, bool]:
-    """What validation made of the default model's optional parts."""
-    kept = {}
-    if predictor.history is not None and FEATURE_STAGE in logs:
-        kept["edge_features_kept"] = predictor.history.profiles is not None
-    if predictor.history is not None and NETWORK in logs and settings.task == "link":
-        kept["correction_kept"] = logs[NETWORK]["best_epoch"] > 0
-    return kept
-
-
-def _summary(logs: Logs, labels: LabelModel | None) -> dict[str, Any]:
-    last = list(logs.values())[-1] if logs else {"epochs": 0}
-    curves = {stage: log["curve"] for stage, log in logs.items()}
-    if labels is not None:
-        curves["labels"] = labels.curve
-    names = ("epochs", "best_epoch", "train_events_per_s")
-    return {**{name: last.get(name) for name in names}, "curves": curves}

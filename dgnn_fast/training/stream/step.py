@@ -1,4 +1,4 @@
-"""One training step of DGNN-MN, run as it is or padded and replayed as a CUDA graph."""
+"""One training step of a network, run as it is or padded and replayed as a CUDA graph."""
 
 from __future__ import annotations
 
@@ -10,15 +10,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dgnn_fast.models.dgnn_mn import DGNNMN
-from dgnn_fast.predictors.stream.encoders import forward_across_ranks, inference_encoder
+from dgnn_fast.errors import InputError
+from dgnn_fast.models.base import Batch, StreamModel
+from dgnn_fast.predictors.stream.network import logits_and_reuse
 from dgnn_fast.runtime import ranks
 from dgnn_fast.training.optimizer import FlatAdam
 
 logger = logging.getLogger(__name__)
 
 
-class Batch(NamedTuple):
+class Rows(NamedTuple):
     """A row for each event. `candidates` and `offsets` are [its destination, its negative]."""
 
     src: Tensor
@@ -27,8 +28,8 @@ class Batch(NamedTuple):
     features: Tensor
     offsets: Tensor
 
-    def rows(self, start: int, stop: int) -> Batch:
-        return Batch(*(column[start:stop] for column in self))
+    def rows(self, start: int, stop: int) -> Rows:
+        return Rows(*(column[start:stop] for column in self))
 
 
 class Span(NamedTuple):
@@ -41,23 +42,28 @@ class Span(NamedTuple):
 
 
 class Steps:
-    """Runs moves one after another, on any device."""
+    """Runs spans one after another, on any device."""
 
-    def __init__(self, network: DGNNMN, optimizer: FlatAdam, precision: str = "float32") -> None:
+    def __init__(
+        self,
+        network: StreamModel,
+        optimizer: FlatAdam,
+        precision: str = "float32",
+        shared: bool = False,
+    ) -> None:
         self.network, self.optimizer = network, optimizer
         self.device = optimizer.weights.device
         self._truth = optimizer.weights.new_tensor([1, 0])
         self._forward: Callable = network.forward
-        if network.share.parts > 1:
-            self._forward = partial(forward_across_ranks, network)
+        self._shared = shared
         if precision == "bfloat16":
             autocast = torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
             self._forward = autocast(self._forward)
 
-    def run(self, chunk: Batch, moves: list[Span]) -> Tensor:
+    def run(self, chunk: Rows, spans: list[Span]) -> Tensor:
         """Gives the logits [rows, 2] that each event had when it was learnt."""
         logits = []
-        for start, stop, learn, observe in moves:
+        for start, stop, learn, observe in spans:
             batch = chunk.rows(start, stop)
             if learn:
                 logits.append(self.step(batch, 0.5 / (stop - start), observe))
@@ -65,24 +71,30 @@ class Steps:
                 self.observe(batch)
         return torch.cat(logits) if logits else chunk.offsets[:0]
 
-    def step(self, batch: Batch, weight: float | Tensor, observe: bool) -> Tensor:
+    def step(self, batch: Rows, weight: float | Tensor, observe: bool) -> Tensor:
         """Score, differentiate, take in the events, and step. `weight` scales a row's loss."""
         src, candidates, time, features, offsets = batch
-        output, encoded = self._forward(src, candidates)
+        events = Batch(src, candidates[:, 0].contiguous(), time, features)
+        unobserved = [events] if self.network.fresh else []
+        output, reuse = logits_and_reuse(self._forward(src, candidates, time, *unobserved))
+        if output.shape != candidates.shape:
+            wanted, got = list(candidates.shape), list(output.shape)
+            raise InputError(f"forward must give a logit for each candidate, {wanted}, not {got}")
         logits = output.detach() + offsets
         # The gradient of binary cross-entropy, which is all that a step needs of it.
-        pull = logits.sigmoid().sub_(self._truth).mul_(weight)
-        gradients = ranks.all_reduce_async(self.optimizer.differentiate(output, pull))
+        gradients = self.optimizer.differentiate(
+            output, logits.sigmoid().sub_(self._truth).mul_(weight)
+        )
+        summed = ranks.all_reduce_async(gradients) if self._shared else lambda: gradients
         if observe:
-            self.network.observe(src, candidates[:, 0].contiguous(), time, features, encoded)
-        self.optimizer.apply_gradients(gradients())
+            with torch.no_grad():
+                self.network.observe(*events, *([] if reuse is None else [reuse]))
+        self.optimizer.apply_gradients(summed())
         return logits
 
     @torch.no_grad()
-    def observe(self, batch: Batch) -> None:
-        src, dst = batch.src, batch.candidates[:, 0]
-        encoded = self.network.encode_pairs(src, dst, inference_encoder(self.network))
-        self.network.observe(src, dst, batch.time, batch.features, encoded)
+    def observe(self, batch: Rows) -> None:
+        self.network.observe(batch.src, batch.candidates[:, 0], batch.time, batch.features)
 
 
 class PaddedSteps(Steps):
@@ -93,18 +105,24 @@ class PaddedSteps(Steps):
     """
 
     def __init__(
-        self, network: DGNNMN, optimizer: FlatAdam, precision: str, batch_size: int, max_rows: int
+        self,
+        network: StreamModel,
+        optimizer: FlatAdam,
+        precision: str,
+        batch_size: int,
+        max_rows: int,
+        edge_dim: int,
     ) -> None:
         super().__init__(network, optimizer, precision)
         self._smallest = batch_size + batch_size // 8  # most batches run over by a short tie
         self._blank = max_rows
         new = partial(torch.zeros, device=self.device)
         sink, rows, dtype = network.num_nodes - 1, max_rows + 1, optimizer.weights.dtype
-        self._chunk = Batch(
+        self._chunk = Rows(
             new(rows, dtype=torch.int64) + sink,
             new(rows, 2, dtype=torch.int64) + sink,
             new(rows, dtype=torch.float64),
-            new(rows, network.edge_dim, dtype=dtype),
+            new(rows, edge_dim, dtype=dtype),
             new(rows, 2, dtype=dtype),
         )
         self._logits = new(rows, 2, dtype=dtype)
@@ -112,21 +130,21 @@ class PaddedSteps(Steps):
         self._cursor = new(1, dtype=torch.int64)
         self._places: dict[int, Tensor] = {}
 
-    def run(self, chunk: Batch, moves: list[Span]) -> Tensor:
-        spans = [(move.start, move.stop - move.start) for move in moves if move.learn]
-        if spans:
-            first, last = spans[0][0], sum(spans[-1])
+    def run(self, chunk: Rows, spans: list[Span]) -> Tensor:
+        learnt = [(span.start, span.stop - span.start) for span in spans if span.learn]
+        if learnt:
+            first, last = learnt[0][0], sum(learnt[-1])
             for fixed, column in zip(self._chunk, chunk.rows(first, last), strict=True):
                 fixed[: last - first] = column
-            self._spans[: len(spans)] = torch.tensor([(start - first, n) for start, n in spans])
+            self._spans[: len(learnt)] = torch.tensor([(start - first, n) for start, n in learnt])
             self._cursor.zero_()
-        for start, stop, learn, observe in moves:
+        for start, stop, learn, observe in spans:
             if learn:
                 doublings = ((stop - start - 1) // self._smallest).bit_length()
                 self.launch(self._smallest << doublings, observe)
             else:
                 self.observe(chunk.rows(start, stop))
-        return self._logits[: sum(size for _, size in spans)]
+        return self._logits[: sum(size for _, size in learnt)]
 
     def launch(self, capacity: int, observe: bool) -> None:
         """Run the step at the cursor, padded to `capacity` rows."""
@@ -136,7 +154,7 @@ class PaddedSteps(Steps):
         start, size = self._spans.index_select(0, self._cursor)[0]
         real = places < size
         rows = torch.where(real, start + places, self._blank)
-        batch = Batch(*(column.index_select(0, rows) for column in self._chunk))
+        batch = Rows(*(column.index_select(0, rows) for column in self._chunk))
         weight = real.to(self._logits.dtype).div_(2 * size)[:, None]
         self._logits.index_copy_(0, rows, self.step(batch, weight, observe))
         self._cursor += 1
@@ -151,12 +169,12 @@ class GraphedSteps(PaddedSteps):
         self._warm: set[tuple[int, bool]] = set()
         self.graphs: dict[tuple[int, bool], torch.cuda.CUDAGraph] | None = {}
 
-    def run(self, chunk: Batch, moves: list[Span]) -> Tensor:
+    def run(self, chunk: Rows, spans: list[Span]) -> Tensor:
         # The default stream cannot be captured, and a warm-up must be on the stream that is.
         caller = torch.cuda.current_stream(self.device)
         self._stream.wait_stream(caller)
         with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
-            logits = super().run(chunk, moves)
+            logits = super().run(chunk, spans)
         caller.wait_stream(self._stream)
         return logits
 

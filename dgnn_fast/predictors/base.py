@@ -1,8 +1,9 @@
-"""What live use asks of a trained model, of a stream or of snapshots, in node numbers."""
+"""What serving and the label task ask of a trained model, of a stream or of snapshots."""
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -10,11 +11,15 @@ from dgnn_fast.data import Events, FeatureEncoder
 from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.settings import Settings
 
+if TYPE_CHECKING:
+    from dgnn_fast.predictors.labels.model import Inputs, LabelModel
 
-class Engine(Protocol):
-    """Input is checked and in order of time. A method that does not apply raises `InputError`."""
+
+class Predictor(Protocol):
+    """Takes node numbers and time offsets, checked and in order of time."""
 
     edge_encoder: FeatureEncoder
+    labels: LabelModel | None
 
     @property
     def node_encoder(self) -> FeatureEncoder | None: ...
@@ -24,21 +29,17 @@ class Engine(Protocol):
         """Whether the features of observed events change later results."""
 
     @property
-    def reads_labels(self) -> bool: ...
-
-    @property
     def reads_weights(self) -> bool: ...
 
     @property
     def has_embeddings(self) -> bool: ...
 
     @property
-    def fixed_labels(self) -> bool:
-        """Whether labels belong to nodes for good."""
-
-    @property
     def horizon(self) -> float:
         """The time that a query must reach to see every event, beside being after the newest."""
+
+    def reset(self) -> None:
+        """Forget every event and label; keep the weights."""
 
     def grow(self, num_nodes: int) -> None: ...
 
@@ -46,25 +47,26 @@ class Engine(Protocol):
         self, events: Stream, labels: np.ndarray | None, weights: np.ndarray | None
     ) -> None: ...
 
-    def extend(self, events: Events, known: int) -> None:
+    def extend(self, events: Events, known: int | None = None) -> None:
         """`take` for a file, which may bring features for the nodes numbered `known` and up."""
 
     def logits(self, queries: Queries, ranking: bool = False) -> np.ndarray: ...
 
     def embed(self, nodes: np.ndarray) -> np.ndarray: ...
 
-    def classify(self, asked: Stream) -> np.ndarray: ...
+    def check_edit(self, method: str) -> None:
+        """Raise `InputError` if this model has no such edit."""
 
-    def decide(self, probabilities: np.ndarray) -> np.ndarray: ...
+    def edit(self, method: str, time: float, *arguments: np.ndarray) -> None: ...
 
-    def delete_edges(self, src: np.ndarray, dst: np.ndarray, time: float) -> None: ...
+    def label_inputs(self, asked: Stream) -> Inputs:
+        """What the classifier reads of events to come, or of nodes with fixed labels."""
 
-    def delete_nodes(self, nodes: np.ndarray, time: float) -> None: ...
+    def walk_labelled(self, events: Events, rows: np.ndarray) -> Iterator[Inputs]:
+        """Take in `events`, and give inputs for the sorted `rows` in blocks, each from its past."""
 
-    def update_nodes(self, nodes: np.ndarray, features: np.ndarray, time: float) -> None: ...
-
-    def tested_part(self) -> Engine:
-        """What the two tests below need, sharing this engine's state. They use that state up."""
+    def tested_part(self) -> Predictor:
+        """What the two tests below need, sharing this one's state. They use that state up."""
 
     def retest(self, events: Events, settings: Settings) -> dict[str, Any]:
         """`test` metrics for the training data, replayed from its start."""

@@ -1,0 +1,85 @@
+"""What networks share that embed each node and score a pair from its two embeddings."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dgnn_fast import nn, ops
+from dgnn_fast.models.base import Batch, StreamModel
+
+NODES_PER_PIECE = 4096
+
+
+class Encoded(NamedTuple):
+    """A batch's distinct nodes as `forward` saw them, which `observe` can reuse."""
+
+    memory: tuple[Tensor, ...]
+    embeddings: Tensor
+    src_rows: Tensor
+    dst_rows: Tensor
+
+
+class EmbeddingModel(StreamModel):
+    """A subclass writes `encode` and `observe`. No embedding depends on the query's time."""
+
+    neighbors: nn.RecentNeighbors
+    scorer: nn.PairScorer
+    hops = 0  # How far along `neighbors` an event changes the state.
+    capturable = True
+
+    def encode(self, nodes: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
+        """Whatever `observe` needs of each node, as tensors [n, ...]; and embeddings [n, width]."""
+        raise NotImplementedError
+
+    def forward(
+        self, src: Tensor, candidates: Tensor, t: Tensor | None = None
+    ) -> tuple[Tensor, Encoded]:
+        """Logits for `src` [n] against `candidates` [n] or [n, c]. Changes no state."""
+        encoded = self.encode_pairs(src, candidates)
+        logits = self.scorer(encoded.embeddings, encoded.src_rows, encoded.dst_rows)
+        return logits.view(candidates.shape), encoded
+
+    def embed(self, nodes: Tensor) -> Tensor:
+        """The embedding [n, width] of each node."""
+        _, embeddings, rows = self.encode_distinct(nodes)
+        return embeddings.index_select(0, rows)
+
+    def delete_edges(self, src: Tensor, dst: Tensor) -> None:
+        """Nothing later travels along these edges, in either direction."""
+        self.neighbors.delete_edges(src, dst)
+
+    def delete_nodes(self, nodes: Tensor, t: Tensor) -> None:
+        """Remove the nodes' edges and state. A later event starts such a node afresh."""
+        for part in self.states():
+            if not isinstance(part, nn.NodeFeatures):
+                part.forget(nodes)
+        self.neighbors.delete_nodes(nodes, t)
+
+    def reach(self, batch: Batch) -> Tensor:
+        return self.neighbors.reach(torch.cat((batch.src, batch.dst)), self.hops)
+
+    def zero_output(self) -> None:
+        self.scorer.weight.data.zero_()
+        self.scorer.bias.data.zero_()
+
+    def encode_pairs(self, src: Tensor, candidates: Tensor) -> Encoded:
+        """Encode each distinct node of a batch once."""
+        count = src.shape[0]
+        if src.dim() != 1 or candidates.dim() not in (1, 2) or candidates.shape[0] != count:
+            raise ValueError("src must be [n], and its destinations [n] or [n, candidates]")
+        columns = candidates.shape[1] if candidates.dim() == 2 else 1
+        memory, embeddings, rows = self.encode_distinct(torch.cat((src, candidates.flatten())))
+        return Encoded(memory, embeddings, rows[:count], rows[count:].view(count, columns))
+
+    def encode_distinct(self, ids: Tensor) -> tuple[Any, Tensor, Tensor]:
+        """`encode` for the distinct nodes among `ids`, and each id's row in its results."""
+        nodes, rows = ops.distinct(ids, self.num_nodes)
+        return *self.encode_in_pieces(nodes), rows
+
+    def encode_in_pieces(self, nodes: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
+        """`encode` in bounded memory, where no backward pass would keep it all anyway."""
+        if torch.is_grad_enabled() or nodes.shape[0] <= NODES_PER_PIECE:
+            return self.encode(nodes)
+        memories, embeddings = zip(*map(self.encode, nodes.split(NODES_PER_PIECE)), strict=True)
+        return tuple(map(torch.cat, zip(*memories, strict=True))), torch.cat(embeddings)
