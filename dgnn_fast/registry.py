@@ -7,6 +7,8 @@ from typing import Any
 NETWORKS = {
     "dgnn-mn": "dgnn_mn.Correction",
     "dgnn-mn/paper": "dgnn_mn.DGNNMN",
+    "tgn": "tgn.TGN",
+    "apan": "apan.APAN",
 }
 NETWORK_MODELS = tuple(key for key in NETWORKS if "/" not in key)
 

@@ -8,10 +8,10 @@ from common import arguments
 
 import dgnn_fast
 
-evaluator, epochs = arguments(__doc__)
-events, cut = evaluator.events, evaluator.split.validation_end
+events, options = arguments(__doc__)
+cut = int(0.85 * len(events))
 with tempfile.TemporaryDirectory() as folder:
-    dgnn_fast.fit(events[:cut], test=0, epochs=epochs).save(Path(folder) / "run")
+    dgnn_fast.fit(events[:cut], test=0, **options).save(Path(folder) / "run")
     model = dgnn_fast.load(Path(folder) / "run")
 
 arriving = events[cut : cut + 300].to_frame()[["src", "dst", "time"]]

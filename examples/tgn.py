@@ -1,54 +1,40 @@
-"""TGN as PyTorch Geometric builds it, with its memory and neighbours imported from dgnn_fast."""
+"""A TGN with PyTorch Geometric's attention layer over our memory and rings, trained by `fit`."""
 
 import torch
-from common import LinkModel, arguments, report
+from common import arguments, report
 from torch_geometric.nn import TransformerConv
 
-from dgnn_fast.pyg import IdentityMessage, LastAggregator, LastNeighborLoader, TGNMemory
+import dgnn_fast
+from dgnn_fast import nn, ops
 
 
-class TGN(LinkModel):
-    """`messages` has a row for each event, in the order in which they will be observed."""
+class TGN(dgnn_fast.StreamModel):
+    def __init__(self, num_nodes, edge_dim, time_scales, width=100, neighbors=10):
+        super().__init__(num_nodes)
+        self.clock = nn.TimeEncoder(width, *time_scales)
+        self.memory = nn.Memory(num_nodes, width, edge_dim, self.clock)
+        # The ring keeps each edge's own time, so it does not matter which events were left out.
+        self.ring = nn.RecentNeighbors(num_nodes, neighbors)
+        self.conv = TransformerConv(width, width // 2, heads=2, dropout=0.1, edge_dim=width)
+        self.scorer = nn.PairScorer(width)
 
-    def __init__(self, events, messages=None, width=100):
-        super().__init__()
-        self.times = torch.tensor(events.time).long()
-        self.messages = torch.zeros(len(events), 1) if messages is None else messages
-        raw = self.messages.shape[1]
-        message = IdentityMessage(raw, width, width)
-        self.memory = TGNMemory(events.num_nodes, raw, width, width, message, LastAggregator())
-        self.loader = LastNeighborLoader(events.num_nodes, size=10)
-        self.conv = TransformerConv(width, width // 2, heads=2, dropout=0.1, edge_dim=raw + width)
-        self.src_side, self.dst_side = torch.nn.Linear(width, width), torch.nn.Linear(width, width)
-        self.output = torch.nn.Linear(width, 1)
+    def forward(self, src, candidates, t):
+        asked, rows = ops.distinct(torch.cat((src, candidates.flatten())), self.num_nodes)
+        partners, met_at = self.ring.read(asked)
+        owners, places = (partners >= 0).nonzero(as_tuple=True)
+        partners, met_at = partners[owners, places], met_at[owners, places]
+        read, read_rows = ops.distinct(torch.cat((asked, partners)), self.num_nodes)
+        memory = self.memory(read).hidden
+        edges = torch.stack((read_rows[len(asked) :], owners))
+        ages = self.clock(self.memory.last_time[partners] - met_at)
+        z = self.conv((memory, memory[read_rows[: len(asked)]]), edges, ages)
+        return self.scorer(z, rows[: len(src)], rows[len(src) :].view_as(candidates))
 
-    def forward(self, src, dst, t):
-        self.memory.detach()
-        nodes, edges, event_ids = self.loader(torch.cat([src, dst]).unique())
-        z, last_update = self.memory(nodes)
-        ages = self.memory.time_enc((last_update[edges[0]] - self.times[event_ids]).float())
-        z = self.conv(z, edges, torch.cat([ages, self.messages[event_ids]], 1))
-        z_src, z_dst = (z[torch.searchsorted(nodes, ends)] for ends in (src, dst))
-        return self.output((self.src_side(z_src) + self.dst_side(z_dst)).relu())[:, 0]
-
-    def update(self, src, dst, t):
-        messages = self.messages[self.loader.cur_e_id :][: len(src)]
-        self.memory.update_state(src, dst, t.long(), messages)
-        self.loader.insert(src, dst)
-
-    def reset(self):
-        self.memory.detach()
-        self.memory.reset_state()
-        self.loader.reset_state()
-
-
-def run(evaluator, epochs):
-    model = TGN(evaluator.events)
-    optimizer = torch.optim.Adam(model.parameters(), lr=1e-3, fused=True)
-    for _ in range(epochs):
-        model.train_epoch(evaluator.train, optimizer)
-    return evaluator.test(model.eval(), batch_size=200)
+    def observe(self, src, dst, t, features, reuse=None):
+        self.memory.observe(src, dst, t, features)
+        self.ring.push(src, dst, t)
 
 
 if __name__ == "__main__":
-    report(run(*arguments(__doc__)))
+    events, options = arguments(__doc__)
+    report(dgnn_fast.fit(events, model=TGN, **options))

@@ -9,10 +9,9 @@ from dgnn_fast.data.generate import demo_stream
 FOLDER = Path(__file__).parents[1] / "examples"
 # The last figure that each example prints must pass this; chance is 0.5.
 FLOORS = {
-    "tgn": 0.55,
-    "apan": 0.52,
+    "tgn": 0.58,
+    "own_model": 0.7,
     "add_pair_history": 0.85,
-    "training_loop": 0.52,
     "live_scoring": 0.7,
 }
 
@@ -27,7 +26,7 @@ def test_an_example_learns_on_generated_data(name, tmp_path, monkeypatch, capsys
         pytest.importorskip("torch_geometric")
     demo_stream(events=4000).to_frame().to_csv(tmp_path / "events.csv", index=False)
     monkeypatch.syspath_prepend(FOLDER)
-    monkeypatch.setattr(sys, "argv", [name, str(tmp_path / "events.csv"), "--epochs", "4"])
+    monkeypatch.setattr(sys, "argv", [name, str(tmp_path / "events.csv"), "--epochs", "6"])
     runpy.run_path(str(FOLDER / f"{name}.py"), run_name="__main__")
     last_line = capsys.readouterr().out.splitlines()[-1]
     assert float(last_line.split()[2].rstrip(",")) > FLOORS[name]

@@ -8,7 +8,8 @@ PACKAGE = Path(__file__).parents[1] / "dgnn_fast"
 LAYERS = [
     "__init__ __main__",
     "cli",
-    "detection testing",
+    "testing",
+    "detection",
     "training",
     "serving",
     "predictors runs report",

@@ -24,6 +24,7 @@ class EmbeddingModel(StreamModel):
     """A subclass writes `encode` and `observe`. No embedding depends on the query's time."""
 
     neighbors: nn.RecentNeighbors
+    node_features: nn.NodeFeatures | None
     scorer: nn.PairScorer
     hops = 0  # How far along `neighbors` an event changes the state.
     capturable = True
@@ -44,6 +45,12 @@ class EmbeddingModel(StreamModel):
         """The embedding [n, width] of each node."""
         _, embeddings, rows = self.encode_distinct(nodes)
         return embeddings.index_select(0, rows)
+
+    def update_nodes(self, nodes: Tensor, features: Tensor, t: Tensor) -> None:
+        """New node features."""
+        if self.node_features is None:
+            raise ValueError("node events need a model with node features")
+        self.node_features.update(nodes, features)
 
     def delete_edges(self, src: Tensor, dst: Tensor) -> None:
         """Nothing later travels along these edges, in either direction."""

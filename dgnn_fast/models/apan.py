@@ -1,0 +1,64 @@
+"""APAN (Wang et al., 2021): a node attends to the mail that it and its neighbours have sent."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dgnn_fast import nn, ops
+from dgnn_fast.models.embedding import EmbeddingModel
+
+
+class APAN(EmbeddingModel):
+    """A query reads only the node's own mailbox. All work on the graph is done in `observe`."""
+
+    last_embedding: Tensor
+    edge_projection: Tensor
+
+    def __init__(
+        self,
+        num_nodes: int,
+        edge_dim: int = 0,
+        node_features: Tensor | None = None,
+        *,
+        width: int = 100,
+        mails: int = 10,
+        neighbors: int = 10,
+        hops: int = 1,
+        dropout: float = 0.1,
+        positions: bool = True,
+    ) -> None:
+        super().__init__(num_nodes)
+        self.hops = hops
+        self.add_rows("last_embedding", width)
+        # The paper's width is that of the edge features. Mail has no gradient to learn a map by.
+        scale = max(edge_dim, 1) ** -0.5
+        self.register_buffer("edge_projection", torch.randn(edge_dim, width) * scale)
+        self.mailbox = nn.Mailbox(num_nodes, mails, width)
+        self.neighbors = nn.RecentNeighbors(num_nodes, neighbors)
+        self.node_features = None
+        if node_features is not None:
+            self.node_features = nn.NodeFeatures(num_nodes, node_features, width)
+        self.attention = nn.MailAttention(width, 2, dropout, positions)
+        self.norm, self.mlp = torch.nn.LayerNorm(width), nn.MLP(width, width)
+        self.scorer = nn.PairScorer(width)
+
+    def encode(self, nodes: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
+        query = self.last_embedding.index_select(0, nodes)
+        if self.node_features is not None:
+            query = query + self.node_features(nodes)
+        return (), self.mlp(self.norm(query + self.attention(query, self.mailbox, nodes)))
+
+    @torch.no_grad()
+    def observe(
+        self, src: Tensor, dst: Tensor, t: Tensor, features: Tensor, reuse: Any = None
+    ) -> None:
+        _, embeddings, src_rows, dst_rows = reuse or self.encode_pairs(src, dst)
+        rows = torch.cat((src_rows, dst_rows[:, 0]))
+        ends = embeddings.to(self.last_embedding.dtype).index_select(0, rows)
+        self.last_embedding.index_copy_(0, torch.cat((src, dst)), ends)  # Repeats are equal.
+        mail = ends[: len(src)] + ends[len(src) :]
+        if len(self.edge_projection):
+            mail += ops.linear(features, self.edge_projection, by_input=True)
+        self.mailbox.propagate(self.neighbors, src, dst, mail, t, self.hops)
+        self.neighbors.push(src, dst, t)

@@ -1,0 +1,98 @@
+"""TGN (Rossi et al., 2020): a GRU memory, and one layer of attention over recent neighbours."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dgnn_fast import nn, ops
+from dgnn_fast.models.embedding import EmbeddingModel, Encoded
+
+HEADS = 2
+
+
+class TGN(EmbeddingModel):
+    """As in PyTorch Geometric's example, with a fixed time encoding.
+
+    A node keeps its last message. Every read applies it with a gradient, and the node's next event
+    commits the result, so no event predicts itself.
+    """
+
+    hidden: Tensor
+
+    def __init__(
+        self,
+        num_nodes: int,
+        edge_dim: int = 0,
+        node_features: Tensor | None = None,
+        *,
+        width: int = 100,
+        neighbors: int = 10,
+        dropout: float = 0.1,
+        time_scales: tuple[float, float] = (1.0, 1e9),
+    ) -> None:
+        super().__init__(num_nodes)
+        self.width, self.edge_dim = width, edge_dim
+        self.add_rows("hidden", width)
+        self.time_encoder = nn.TimeEncoder(width, *time_scales)
+        entry = 2 * width + edge_dim  # Another node's memory, an encoded gap, and edge features.
+        self.message = nn.Mailbox(num_nodes, 1, entry)
+        self.neighbors = nn.RecentNeighbors(num_nodes, neighbors)
+        self.edge_features = nn.Mailbox(num_nodes, max(neighbors, 1), edge_dim)
+        self.node_features = None
+        if node_features is not None:
+            self.node_features = nn.NodeFeatures(num_nodes, node_features, width)
+        self.input_gates = nn.Linear(width + entry, 3 * width)
+        self.hidden_gates = nn.Linear(width, 3 * width)
+        # W_K acts on the query and W_V after the sum, so no neighbour is ever projected.
+        self.query_key = nn.Linear(width, HEADS * entry)
+        self.value_and_skip = nn.Linear(HEADS * entry + width, width)
+        self.dropout = torch.nn.Dropout(dropout)
+        self.scorer = nn.PairScorer(width)
+
+    def recall(self, nodes: Tensor) -> Tensor:
+        """Each node's memory once its waiting message is applied."""
+        hidden = self.hidden.index_select(0, nodes)
+        message, waiting = self.message.read(nodes)
+        gates = self.input_gates(torch.cat((hidden, message[:, 0]), 1))
+        return ops.gru_gates(gates, self.hidden_gates(hidden), hidden) * waiting
+
+    def encode(self, nodes: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
+        partners, met_at = self.neighbors.read(nodes)
+        present, count = partners >= 0, len(nodes)
+        partners = torch.where(present, partners, nodes[:, None])
+        read, rows = ops.distinct(torch.cat((nodes, partners.flatten())), self.num_nodes)
+        memory = states = self.recall(read)
+        if self.node_features is not None:
+            states = memory + self.node_features(read)
+        own = states.index_select(0, rows[:count])
+
+        entries = [
+            states.index_select(0, rows[count:]).view(*partners.shape, self.width),
+            self.time_encoder(self.message.mail_time[partners, 0] - met_at),
+            self.edge_features.read(nodes)[0][:, : partners.shape[1]],
+        ]
+        keys = torch.cat(entries, 2)
+        queries = self.query_key(own).view(count, HEADS, -1) * keys.shape[2] ** -0.5
+        scores = (queries @ keys.mT).masked_fill(~present[:, None], -1e4)
+        mixed = self.dropout(scores.softmax(2) * present[:, None]) @ keys
+        embeddings = self.value_and_skip(torch.cat((mixed.flatten(1), own), 1))
+        return (nodes, memory.detach().index_select(0, rows[:count])), embeddings
+
+    @torch.no_grad()
+    def observe(
+        self, src: Tensor, dst: Tensor, t: Tensor, features: Tensor, reuse: Any = None
+    ) -> None:
+        ends = torch.stack((src, dst), 1).flatten()
+        if isinstance(reuse, Encoded):
+            rows = torch.stack((reuse.src_rows, reuse.dst_rows[:, 0]), 1).flatten()
+            memory = reuse.memory[1].index_select(0, rows)
+        else:
+            memory = self.recall(ends)
+        times, features = t.repeat_interleave(2), features.repeat_interleave(2, 0)
+        gaps = (times - self.message.mail_time[ends, 0]) * (self.message.count[ends] > 0)
+        others = memory.view(-1, 2, self.width).flip(1).flatten(0, 1)
+        self.hidden.index_copy_(0, ends, memory)  # A repeated node writes the same row.
+        self.message.push(ends, torch.cat((others, self.time_encoder(gaps), features), 1), times)
+        self.edge_features.push(ends, features, times)
+        self.neighbors.push(src, dst, t)
