@@ -1,14 +1,19 @@
 """The peer's TGN, with PyG's memory and neighbour loader and with the drop-in."""
 
+from unittest import mock
+
 import pytest
 import torch
+from torch_geometric.nn.models import tgn as pyg_classes
 
 from benchmarks import tgn
-from benchmarks.dropin import SYSTEMS, importing_from
 from benchmarks.workloads import protocol_of
+from dgnn_fast import pyg as dropin_classes
 
 ROUNDS = {"UCI": 3, "Wikipedia": 1, "Wikipedia, 172 features": 1}
 WARM_UP_EVENTS = 6000
+SYSTEMS = {"dgnn_fast": dropin_classes, "PyG": pyg_classes}
+SWAPPED = ("TGNMemory", "LastNeighborLoader", "IdentityMessage", "LastAggregator")
 
 
 def epoch(model):
@@ -34,7 +39,7 @@ def upkeep(model):
 def test_tgn(benchmark, data_dir, work, name, system):
     protocol = protocol_of(name, data_dir)
     torch.manual_seed(0)
-    with importing_from(system, tgn):
+    with mock.patch.multiple(tgn, **{name: getattr(SYSTEMS[system], name) for name in SWAPPED}):
         work(tgn.PygTgn(protocol.train[:WARM_UP_EVENTS], protocol.num_nodes))
         model = tgn.PygTgn(protocol.train, protocol.num_nodes)
     benchmark.group = f"dropin: TGN {work.__name__}, {name}"

@@ -5,14 +5,13 @@ from functools import cache
 
 import numpy as np
 import pytest
-import torch
 
 import dgnn_fast
-from benchmarks.dropin import example, importing_from
+from benchmarks.tgn import PygTgn
 from dgnn_fast.data import generate
+from dgnn_fast.data.stream import Stream
 
 CALLS, WARM_UP = 2000, 200
-# On UCI the default model may score by pair history alone; with these features it needs both parts.
 CASES = {
     "UCI, default": ("UCI", {}),
     "UCI, paper": ("UCI", {"preset": "paper"}),
@@ -58,15 +57,13 @@ def ours(case, folder):
 def peer(case, folder):
     """PyG's TGN after the same past, and rows that are tensors of node numbers already."""
     events = events_of(CASES[case][0], folder)
-    messages = torch.tensor(events.features.load()[0]).float() if events.features.names else None
-    tgn = example("tgn")
-    with importing_from("PyG", tgn):
-        model = tgn.TGN(events, messages).eval()
-    columns = [torch.tensor(column) for column in (events.src, events.dst, events.time)]
+    features = np.asarray(events.features.load()[0], np.float32)
+    model = PygTgn(Stream(events.src, events.dst, events.time, features), events.num_nodes).eval()
+    columns = model.columns
     for batch in zip(*(column[: -CALLS - WARM_UP].split(200) for column in columns), strict=True):
         model.observe(*batch)
     singles = (column[-CALLS - WARM_UP :].split(1) for column in columns)
-    return model, [(*row, None) for row in zip(*singles, strict=True)]
+    return model, list(zip(*singles, strict=True))
 
 
 SYSTEMS = {"dgnn_fast": ours, "PyG": peer}
@@ -91,12 +88,11 @@ def test_one_event(benchmark, data_dir, work, case, system):
 
 @pytest.fixture(scope="module")
 def million():
-    """Narrower than the default, so that its mailboxes take 0.5 GB and not 4."""
     events = generate.large_stream(2_000_000, 1_100_000)
     names, times = events.ids.names(), events.times()
     src, dst = names[events.src], names[events.dst]
     first = {"src": src[:20_000], "dst": dst[:20_000], "time": times[:20_000]}
-    model = dgnn_fast.fit(first, epochs=1, width=32, mails=4, batch_size=2000, device="cpu")
+    model = dgnn_fast.fit(first, epochs=1, device="cpu")
     model.observe(src[20_000:], dst[20_000:], times[20_000:])
     return model, [(source,) for source in src[-210:].tolist()]
 

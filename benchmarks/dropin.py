@@ -15,7 +15,6 @@ from torch_geometric.nn.models import tgn as pyg_classes
 import dgnn_fast
 from dgnn_fast import pyg as dropin_classes
 
-SYSTEMS = {"dgnn_fast": dropin_classes, "PyG": pyg_classes}
 FILES = {"UCI": "CollegeMsg.txt", "Wikipedia": "wikipedia.csv"}
 SEEDS, EPOCHS, WIDTH = 3, 10, 100
 MOST_EVENTS = 200_000
@@ -30,7 +29,9 @@ class PygTGN(dgnn_fast.StreamModel):
         super().__init__(num_nodes)
         classes = self.classes
         message = classes.IdentityMessage(1, WIDTH, WIDTH)
-        self.memory = classes.TGNMemory(num_nodes, 1, WIDTH, WIDTH, message, classes.LastAggregator())
+        self.memory = classes.TGNMemory(
+            num_nodes, 1, WIDTH, WIDTH, message, classes.LastAggregator()
+        )
         self.loader = classes.LastNeighborLoader(num_nodes, size=10)
         self.times = torch.zeros(MOST_EVENTS, dtype=torch.int64)  # By the loader's event number.
         self.conv = TransformerConv(WIDTH, WIDTH // 2, heads=2, dropout=0.1, edge_dim=WIDTH + 1)

@@ -33,23 +33,33 @@ class PygTgn(torch.nn.Module):
         """Yields each batch's logits, after its events have been taken in."""
         self.memory.reset_state()
         self.loader.reset_state()
-        _, _, times, messages = self.columns
         for src, dst, t, message in zip(
             *(c.split(self.batch_size) for c in self.columns), strict=True
         ):
             other = self.destinations[torch.randint_like(dst, len(self.destinations))]
-            nodes, edges, events = self.loader(torch.cat((src, dst, other)).unique())
-            self.row_of[nodes] = torch.arange(len(nodes), device=nodes.device)
-            z, updated = self.memory(nodes)
-            age = self.memory.time_enc((updated[edges[0]] - times[events]).to(z.dtype))
-            z = self.conv(z, edges, torch.cat((age, messages[events]), -1))
-            own = self.source(z[self.row_of[src]])
-            logits = [
-                self.final((own + self.target(z[self.row_of[d]])).relu()) for d in (dst, other)
-            ]
+            logits = self(src, dst, other)
             self.memory.update_state(src, dst, t, message)
             self.loader.insert(src, dst)
             yield logits
+
+    def forward(self, src, *destinations):
+        _, _, times, messages = self.columns
+        nodes, edges, events = self.loader(torch.cat((src, *destinations)).unique())
+        self.row_of[nodes] = torch.arange(len(nodes), device=nodes.device)
+        z, updated = self.memory(nodes)
+        age = self.memory.time_enc((updated[edges[0]] - times[events]).to(z.dtype))
+        z = self.conv(z, edges, torch.cat((age, messages[events]), -1))
+        own = self.source(z[self.row_of[src]])
+        return [self.final((own + self.target(z[self.row_of[d]])).relu()) for d in destinations]
+
+    @torch.no_grad()
+    def score(self, src, dst, t):
+        return self(src, dst)[0]
+
+    @torch.no_grad()
+    def observe(self, src, dst, t, message):
+        self.memory.update_state(src, dst, t, message)
+        self.loader.insert(src, dst)
 
     def train_epoch(self):
         self.train()

@@ -98,6 +98,15 @@ def print_metrics(metrics: dict[str, Any], model: str) -> None:
         say(note)
 
 
+def id_column(values: Any) -> Any:
+    """int64 where all fit, so that files hold numbers; objects otherwise."""
+    import numpy as np
+
+    values = np.array(values, dtype=object)
+    fits = all(isinstance(value, int) and abs(value) < 2**63 for value in values)
+    return values.astype(np.int64) if fits else values
+
+
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4f}"

@@ -16,7 +16,7 @@ from dgnn_fast.cli.options import (
     reading_options,
     refuse_unused,
 )
-from dgnn_fast.cli.output import print_json, print_table, say
+from dgnn_fast.cli.output import id_column, print_json, print_table, say
 from dgnn_fast.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,7 +29,14 @@ def predict(
     run: RunArgument,
     reading: dict[str, Any],
     source: Annotated[
-        str | None, typer.Option(metavar="ID", help="Rank this node's next partners.")
+        list[str] | None,
+        typer.Option(metavar="ID", help="Rank this node's next partners. May be repeated."),
+    ] = None,
+    all_sources: Annotated[
+        bool, typer.Option("--all-sources", help="Rank them for every source.")
+    ] = False,
+    among: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Rank only these ids, one a line.")
     ] = None,
     top: Annotated[int | None, typer.Option(min=1, metavar="K", help="How many (10).")] = None,
     exclude_seen: Annotated[
@@ -55,23 +62,28 @@ def predict(
     as_json: JsonOption = False,
 ) -> None:
     """Recommend partners, score pairs, or classify events or nodes. The run stays as it is."""
-    if sum(choice is not None for choice in (source, pairs, events)) + nodes != 1:
-        raise InputError("give one of --source ID, --pairs FILE, --events FILE and --nodes")
-    if source is None:
-        refuse_unused({"top": top, "exclude_seen": exclude_seen or None}, "needs --source")
+    if sum(map(bool, (source, all_sources, pairs, events, nodes))) != 1:
+        raise InputError(
+            "give one of --source ID, --all-sources, --pairs FILE, --events FILE and --nodes"
+        )
+    if not (ranking := source or all_sources):
+        unused = {"top": top, "exclude_seen": exclude_seen or None, "among": among}
+        refuse_unused(unused, "needs --source or --all-sources")
     if pairs is None and events is None:
         refuse_unused(reading, "needs --pairs or --events")
     if events is not None:
         refuse_unused({"at": at}, "does not go with --events, which have their own times")
 
     from dgnn_fast.cli import export
+    from dgnn_fast.cli.recommend import recommendations
     from dgnn_fast.serving.load import load
 
     if out is not None:
         export.check_destination(out)
     model = load(run, device)
-    if source is not None:
-        key, columns = "recommendations", _recommend(model, source, at, top or 10, exclude_seen)
+    if ranking:
+        key = "recommendations"
+        columns = recommendations(model, source, at, top or 10, exclude_seen, among)
     elif pairs is not None:
         key, columns = "pairs", _score(model, pairs, at, reading)
     elif events is not None:
@@ -85,22 +97,10 @@ def predict(
         say(f"Wrote {out}.")
     if as_json:
         print_json({key: [dict(zip(columns, row, strict=True)) for row in rows]})
-    elif out is None and source is not None:
+    elif out is None and source:
         print_table(list(columns), rows)
     elif out is None:
         export.write_csv(sys.stdout.buffer, columns)
-
-
-def _recommend(model: Model, source: str, at: str | None, top: int, exclude_seen: bool) -> Columns:
-    import numpy as np
-
-    if model.schema.ids.lookup(source)[0] < 0:
-        say(f"The run has not seen {source!r}, so this is its answer for any new node.")
-    best = model.recommend(source, at, top, exclude_seen=exclude_seen)
-    return {
-        "node": _ids([item.node for item in best]),
-        "score": np.array([item.score for item in best]),
-    }
 
 
 def _score(model: Model, file: str, at: str | None, reading: dict[str, Any]) -> Columns:
@@ -108,7 +108,7 @@ def _score(model: Model, file: str, at: str | None, reading: dict[str, Any]) -> 
 
     pairs = read_pairs(file, model.schema, **reading)
     say(pairs.summary)
-    columns = {"src": _ids(pairs.src), "dst": _ids(pairs.dst)}
+    columns = {"src": id_column(pairs.src), "dst": id_column(pairs.dst)}
     if pairs.time is None:
         return columns | {"score": model.score(pairs.src, pairs.dst, at or model.now)}
     refuse_unused({"at": at}, f"does not go with {file}, which has its own times")
@@ -123,28 +123,22 @@ def _classify_events(model: Model, file: str, reading: dict[str, Any]) -> Column
     model.check_labelled()
     events = model.read(file, **reading)
     say(events.summary)
-    ends = {"src": _ids(events.ids.names(events.src)), "dst": _ids(events.ids.names(events.dst))}
+    ends = {
+        "src": id_column(events.ids.names(events.src)),
+        "dst": id_column(events.ids.names(events.dst)),
+    }
     verdicts = _verdicts(model, model.classify_events(events))
     return {**ends, "time": _times(model, events.time), **verdicts}
 
 
 def _classify_nodes(model: Model, at: str | None) -> Columns:
     nodes = model.nodes if model.sides is None else model.nodes[model.sides == "src"]
-    return {"node": _ids(nodes), **_verdicts(model, model.classify(nodes, t=at))}
+    return {"node": id_column(nodes), **_verdicts(model, model.classify(nodes, t=at))}
 
 
 def _verdicts(model: Model, probabilities: Any) -> Columns:
     shares = {f"p_{name}": probabilities[:, place] for place, name in enumerate(model.classes)}
-    return {"label": _ids(model.decide(probabilities)), **shares}
-
-
-def _ids(values: Any) -> Any:
-    """int64 where all fit, so that files hold numbers; objects otherwise."""
-    import numpy as np
-
-    values = np.array(values, dtype=object)
-    fits = all(isinstance(value, int) and abs(value) < 2**63 for value in values)
-    return values.astype(np.int64) if fits else values
+    return {"label": id_column(model.decide(probabilities)), **shares}
 
 
 def _times(model: Model, offsets: Any) -> Any:

@@ -52,6 +52,9 @@ class Predictor(Protocol):
 
     def logits(self, queries: Queries, ranking: bool = False) -> np.ndarray: ...
 
+    def likeliest(self, src: int, time: float, nodes: np.ndarray) -> np.ndarray:
+        """Some of `nodes` for a shortlist, found at far less cost than their logits."""
+
     def embed(self, nodes: np.ndarray) -> np.ndarray: ...
 
     def check_edit(self, method: str) -> None:

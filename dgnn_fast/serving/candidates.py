@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 RANK_ALL_UP_TO = 1 << 14
 RECENT_EVENTS = 1 << 16
+SEARCH_ALL_UP_TO = 1 << 17
 POPULAR = 1024
 # For each step of a walk from the source: how many nodes go on, and how many partners each gives.
 WALK = ((1, 2048), (32, 32), (64, 16))
@@ -33,6 +35,7 @@ class Candidates:
         self._tie_time = state.get("tie_time", -np.inf)
         self._tie = [state.get("tie", np.empty((2, 0), np.int64))]
         self._tie_deleted = state.get("tie_deleted", _NO_NODES)
+        self._deleted = state.get("deleted", _NO_NODES)
 
     def add(self, src: np.ndarray, dst: np.ndarray, time: np.ndarray) -> None:
         pairs = np.stack([src, dst])
@@ -51,30 +54,55 @@ class Candidates:
         self._tie_deleted = np.union1d(self._tie_deleted, nodes)
 
     def choose(
-        self, src: int, time: float, count: int, *, exclude_partners: bool, exact: bool
+        self,
+        src: int,
+        time: float,
+        count: int,
+        *,
+        exclude_partners: bool,
+        exact: bool,
+        likeliest: Callable[[np.ndarray], np.ndarray] = lambda nodes: nodes[:0],
     ) -> np.ndarray:
-        """Sorted valid destinations for `src`: all, or a shortlist of at least `count`."""
-        later = time > self._tie_time
-        tie = self._tie_pairs() if later else np.empty((2, 0), np.int64)
+        """Sorted valid destinations for `src`: all, or a shortlist of at least `count`.
+
+        `likeliest` picks some more for the shortlist from a pool of nodes.
+        """
+        tie = self._tie_before(time)
         tie_links = np.unique(self._as_links(tie))
         valid = np.zeros(max(len(self._offered), tie.max(initial=src) + 1), dtype=bool)
         valid[: len(self._offered)] = self._offered
         valid[self._destinations(tie)] = True
-        if later:
+        if time > self._tie_time:
             valid[self._tie_deleted[self._tie_deleted < len(valid)]] = False
         valid[src] &= self._self_loops or (tie[0] == tie[1]).any()
         if exclude_partners:
-            own = self._links_of(src, tie_links)
-            valid[_partner(own[own & 1 == 1])] = False
-        if exact or np.count_nonzero(valid) <= RANK_ALL_UP_TO:
+            valid[self.partners(src, time)] = False
+        if exact or (choices := np.count_nonzero(valid)) <= RANK_ALL_UP_TO:
             return np.flatnonzero(valid)
 
         recent = np.concatenate([self._recent, tie], axis=1)[:, -RECENT_EVENTS:]
-        shortlist = np.union1d(self._walk(src, recent, tie_links), self._popular(recent, valid))
+        trending = self._trending(recent, valid)
+        pool = np.flatnonzero(valid) if choices <= SEARCH_ALL_UP_TO else trending[:RANK_ALL_UP_TO]
+        parts = self._walk(src, recent, tie_links), trending[:POPULAR], likeliest(pool)
+        shortlist = np.unique(np.concatenate(parts))
         shortlist = shortlist[valid[shortlist]]
         if len(shortlist) < count:
             shortlist = np.union1d(shortlist, np.flatnonzero(valid)[:count])
         return shortlist
+
+    def partners(self, src: int, time: float) -> np.ndarray:
+        """Those that `src` has sent to before `time`."""
+        own = self._links_of(src, np.unique(self._as_links(self._tie_before(time))))
+        return _partner(own[own & 1 == 1])
+
+    def deleted(self, time: float) -> np.ndarray:
+        """The nodes deleted before `time` that no event has brought back."""
+        gone = np.setdiff1d(self._deleted, self._tie_before(time))
+        return np.union1d(gone, self._tie_deleted) if time > self._tie_time else gone
+
+    def sources(self) -> np.ndarray:
+        links = np.concatenate([*self._links, self._as_links(self._tie_pairs())])
+        return np.setdiff1d(links[links & 1 == 1] >> 32, self.deleted(np.inf))
 
     def destinations(self) -> np.ndarray:
         return np.union1d(np.flatnonzero(self._offered), self._destinations(self._tie_pairs()))
@@ -88,6 +116,7 @@ class Candidates:
             "tie_time": self._tie_time,
             "tie": self._tie_pairs(),
             "tie_deleted": self._tie_deleted,
+            "deleted": self._deleted,
         }
 
     def _walk(self, src: int, recent: np.ndarray, tie_links: np.ndarray) -> np.ndarray:
@@ -102,10 +131,10 @@ class Candidates:
             frontier = reached if step else _distinct(np.append(latest, reached))
         return np.concatenate(found)
 
-    def _popular(self, recent: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    def _trending(self, recent: np.ndarray, valid: np.ndarray) -> np.ndarray:
         nodes = self._destinations(recent)
         nodes, counts = np.unique(nodes[valid[nodes]], return_counts=True)
-        return nodes[np.argsort(-counts, kind="stable")[:POPULAR]]
+        return nodes[np.argsort(-counts, kind="stable")]
 
     def _links_of(self, node: int, tie_links: np.ndarray, limit: int | None = None) -> np.ndarray:
         """All of a node's links, or the `limit` whose partners are the newest nodes."""
@@ -117,6 +146,7 @@ class Candidates:
     def _move_to(self, time: float) -> None:
         self._settle(self._tie_pairs())
         self._offered[self._tie_deleted[self._tie_deleted < len(self._offered)]] = False
+        self._deleted = np.union1d(self._deleted, self._tie_deleted)
         self._tie_time, self._tie_deleted = float(time), _NO_NODES
         self._tie = [np.empty((2, 0), np.int64)]
 
@@ -126,6 +156,8 @@ class Candidates:
         if (missing := pairs.max() + 1 - len(self._offered)) > 0:
             self._offered = np.pad(self._offered, (0, missing))
         self._offered[self._destinations(pairs)] = True
+        if len(self._deleted):
+            self._deleted = np.setdiff1d(self._deleted, pairs)
         self._self_loops |= bool((pairs[0] == pairs[1]).any())
         tail = pairs[:, -RECENT_EVENTS:]
         self._recent = np.concatenate([self._recent, tail], axis=1)[:, -RECENT_EVENTS:]
@@ -136,6 +168,9 @@ class Candidates:
         fresh = _merged(fresh, _absent_from(fresh, _absent_from(old, links)))
         merge = len(fresh) > max(RECENT_EVENTS, len(old) // 64)
         self._links = [_merged(old, fresh), _NO_NODES] if merge else [old, fresh]
+
+    def _tie_before(self, time: float) -> np.ndarray:
+        return self._tie_pairs() if time > self._tie_time else np.empty((2, 0), np.int64)
 
     def _tie_pairs(self) -> np.ndarray:
         self._tie = [np.concatenate(self._tie, axis=1)]

@@ -15,10 +15,11 @@ from dgnn_fast.predictors.snapshots.predictor import SnapshotPredictor
 from dgnn_fast.predictors.stream.predictor import StreamPredictor
 from dgnn_fast.runs.store import Run, RunFolder
 from dgnn_fast.runtime.device import choose_device
+from dgnn_fast.serving.classify import ClassifyCalls
 from dgnn_fast.serving.ingest import IngestCalls
 from dgnn_fast.serving.journal import Journal
 from dgnn_fast.serving.provenance import Provenance
-from dgnn_fast.serving.query import QueryCalls
+from dgnn_fast.serving.recommend import RecommendCalls
 from dgnn_fast.serving.schema import Schema
 from dgnn_fast.serving.update import FileCalls
 from dgnn_fast.serving.watermark import Watermark
@@ -26,7 +27,7 @@ from dgnn_fast.settings import MODELS, Settings
 
 
 @dataclass(eq=False, repr=False)
-class Model(QueryCalls, IngestCalls, FileCalls):
+class Model(RecommendCalls, ClassifyCalls, IngestCalls, FileCalls):
     """A trained model that answers in the user's own ids and times, and takes in new events.
 
     Each of `src`, `dst`, `t` and `nodes` is a scalar or a sequence. An answer for time t depends

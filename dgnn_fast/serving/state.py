@@ -55,7 +55,7 @@ class LiveState:
 
     @property
     def now(self) -> int | float:
-        """The first time at which a query sees every event: a tick or a snapshot further on."""
+        """The data's next step: one usual gap, or the next snapshot, after the newest time."""
         with self._lock:
             return self._watermark.just_after(self._predictor.horizon)
 

@@ -14,6 +14,7 @@ from dgnn_fast.data.clock import NANOSECONDS, unix_unit
 from dgnn_fast.errors import InputError
 
 LONGEST_PAUSE_YEARS = 5
+EVENTS_FOR_STEP = 1 << 22
 LATE_POLICIES = ("error", "skip", "clamp")
 
 
@@ -42,9 +43,10 @@ class Watermark:
     newest: float
     max_gap: float
     anchor: tuple[float, float] | None = None  # An offset, and the model's time for it.
+    step: float = 0  # The usual gap between two times of the data.
 
     @classmethod
-    def after(cls, time: np.ndarray, clock: Clock, max_gap: Any) -> Watermark:
+    def after(cls, time: np.ndarray, clock: Clock, max_gap: Any, stream: bool) -> Watermark:
         """For training data, whose last hundredth is checked as if it had been observed."""
         last = len(time) - 1 - max(1, len(time) // 100)
         gap = believable_gap(clock, time[last] - time[0])
@@ -53,6 +55,8 @@ class Watermark:
         )
         watermark.check_gaps(time[last:], lambda _: "an event")
         watermark.newest = float(time[-1])
+        if stream and len(gaps := np.diff(np.unique(time[-EVENTS_FOR_STEP:]))):
+            watermark.step = float(np.quantile(gaps, 0.5, method="lower"))
         return watermark
 
     def check_not_past(self, time: np.ndarray, advice: str = "") -> None:
@@ -81,7 +85,7 @@ class Watermark:
     def just_after(self, horizon: float) -> int | float:
         """In the user's unit, a time past the newest that reaches the model's time `horizon`."""
         last, own = self.clock.number(self.newest), self.model_time(self.newest)
-        step = max(horizon - own, 2 * math.ulp(self.newest), 2 * math.ulp(own))
+        step = max(horizon - own, self.step, 2 * math.ulp(self.newest), 2 * math.ulp(own))
         return last + (math.ceil(step) if isinstance(last, int) else step + 2 * math.ulp(last))
 
     def model_time(self, time: Any) -> Any:
@@ -93,4 +97,4 @@ class Watermark:
         self.newest = time
 
     def state_dict(self) -> dict[str, Any]:
-        return {"newest": self.newest, "max_gap": self.max_gap, "anchor": self.anchor}
+        return {name: value for name, value in vars(self).items() if name != "clock"}

@@ -57,7 +57,9 @@ def fit(
         claim = folder.claimed(resume=resume, overwrite=overwrite) if folder and writer else None
         with claim or nullcontext():
             events = _read(data, options)
-            watermark = Watermark.after(events.time, events.clock, settings.max_gap)
+            watermark = Watermark.after(
+                events.time, events.clock, settings.max_gap, not settings.snapshots
+            )
             if folder is None:
                 return _train(events, watermark, settings, seeds, hooks, {})
 

@@ -69,6 +69,9 @@ class LinkScorer:
     def logits(self, queries: Queries, ranking: bool = False) -> np.ndarray:
         return self.advance(None, queries, ranking=ranking)
 
+    def likeliest(self, src: int, time: float, nodes: np.ndarray) -> np.ndarray:
+        return nodes[:0]
+
     def features(
         self, events: Stream | None, queries: Queries, dtype: torch.dtype = torch.float32
     ) -> np.ndarray:
