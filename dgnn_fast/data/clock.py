@@ -11,20 +11,18 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
+from dgnn_fast.data import dates
 from dgnn_fast.data.ids import as_list, from_tensor
+from dgnn_fast.data.values import parse_number
 from dgnn_fast.errors import InputError
 
 SECOND = 10**9
 NANOSECONDS = {
-    "ns": 1,
-    "us": 10**3,
-    "ms": 10**6,
-    "s": SECOND,
-    "m": 60 * SECOND,
-    "h": 3600 * SECOND,
-    "d": 86400 * SECOND,
-    "w": 7 * 86400 * SECOND,
+    unit.lower(): pd.Timedelta(f"1{unit}").value
+    for unit in ("ns", "us", "ms", "s", "m", "h", "D", "W")
 }
 _LONG_UNITS = {
     "nanosecond": "ns", "microsecond": "us", "millisecond": "ms", "second": "s", "sec": "s",
@@ -33,6 +31,8 @@ _LONG_UNITS = {
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # 1973 to 5138. The same span in ms, us or ns starts where the one before it ends.
 _UNIX_SECONDS = (1e8, 1e11)
+_NUMBERS = (int, float, np.integer, np.floating)
+_WRITTEN_AS_NUMBERS = {dates.EXCEL, *dates.PACKED_DATES.values()}
 
 
 def unit_named(name: str) -> str:
@@ -96,6 +96,13 @@ class Clock:
                 raise InputError(f"row {row}, time: {error}") from None
         return np.array(values, dtype=np.float64)
 
+    def exact_offsets(self, times: np.ndarray) -> np.ndarray:
+        """Offsets of checked times: int64, float64, or datetime64[ns] in UTC."""
+        if times.dtype.kind != "M":
+            return (times - self.origin).astype(np.float64, copy=False)
+        seconds = times.view(np.int64) // SECOND
+        return self.unix_offsets(seconds, times.view(np.int64) - seconds * SECOND)
+
     def unix_offsets(self, seconds: Any, nanoseconds: Any) -> Any:
         """Offsets of instants given as whole Unix seconds and their rest: ints or int64 arrays."""
         unit = self.unit or "s"
@@ -106,6 +113,8 @@ class Clock:
             )
         per_second = SECOND // NANOSECONDS[unit]
         origin_seconds, origin_rest = divmod(self.origin, per_second)
+        if unit == "s":
+            return (seconds - origin_seconds) + nanoseconds / SECOND
         whole, rest = divmod(nanoseconds, NANOSECONDS[unit])
         ticks = (seconds - origin_seconds) * per_second + (whole - origin_rest)
         return ticks + rest / NANOSECONDS[unit]
@@ -160,23 +169,25 @@ class Clock:
 
     def _array_offsets(self, times: np.ndarray) -> np.ndarray | None:
         """The whole array at once, or None if its rows need a look one by one."""
-        if times.dtype.kind == "M" and self.timezone == "UTC" and not np.isnat(times).any():
-            return self.unix_offsets(*_split_seconds(times))
+        if times.dtype.kind == "M" and self.timezone == "UTC":
+            stamps = dates.in_nanoseconds(times)
+            return None if np.isnat(stamps).any() else self.exact_offsets(stamps)
+        if self.time_format in _WRITTEN_AS_NUMBERS:
+            return None
         if times.dtype.kind == "i" or times.dtype == np.float64:
             reach = _UNIX_SECONDS[1] if self.dates else 2**62
             if -reach < float(times.min()) - self.origin and float(times.max()) < reach:
-                wide = times.astype(np.int64, copy=False) if times.dtype.kind == "i" else times
-                return (wide - self.origin).astype(np.float64)
+                return self.exact_offsets(times.astype(f"{times.dtype.kind}8", copy=False))
         return None
 
     def _offset(self, value: Any) -> float:
         if isinstance(value, str):
             value = self._parse(value.strip())
+        if self.time_format in _WRITTEN_AS_NUMBERS and isinstance(value, _NUMBERS):
+            value = self._undisguise(value)
         if isinstance(value, (date, np.datetime64)):
-            return self.unix_offsets(*self._instant(value))
-        if isinstance(value, (bool, np.timedelta64)) or not isinstance(
-            value, (int, float, np.integer, np.floating)
-        ):
+            return self._date_offset(pd.Timestamp(value))
+        if isinstance(value, (bool, np.timedelta64)) or not isinstance(value, _NUMBERS):
             raise ValueError(f"{value!r} is neither a number nor a date")
         if not math.isfinite(value):
             raise ValueError(f"{value} is not a time")
@@ -188,44 +199,38 @@ class Clock:
         return float((int(value) if whole else float(value)) - self.origin)
 
     def _parse(self, text: str) -> Any:
-        if self.time_format:
+        """The common spellings directly, as one row must be quick, and others as in a file."""
+        if self.time_format and self.time_format not in _WRITTEN_AS_NUMBERS:
             with suppress(ValueError):
                 return datetime.strptime(text, self.time_format)
-        for number_type in (int, float):
-            with suppress(ValueError):
-                return number_type(text)
-        try:
-            moment = datetime.fromisoformat(text)
-        except ValueError:
-            raise ValueError(f"{text!r} is neither a number nor an ISO date") from None
-        if re.search(r"\.\d{7}", text):  # datetime stops at microseconds.
-            import pandas as pd
-
+        if dates.ISO_DATE.match(text):
             return pd.Timestamp(text)
-        return moment
+        with suppress(ValueError):
+            return int(text) if text.isdigit() else parse_number(text)
+        read = dates.parse_dates(pa.array([text]), None, self.time_format)
+        if read.missing[0] or read.rival:
+            problem = "may have the day or the month first" if read.rival else "is not a time"
+            raise ValueError(f"{text!r} {problem}; give a number or an ISO date")
+        return pd.Timestamp(read.stamps[0], tz=UTC if read.zoned[0] else None)
 
-    def _instant(self, value: Any) -> tuple[int, int]:
-        if value != value:
+    def _undisguise(self, number: Any) -> Any:
+        """A date, if `number` is one as the known times were written; else it is Unix seconds."""
+        if self.time_format == dates.EXCEL:
+            return number if np.isnat(moment := dates.from_excel(number)[()]) else moment
+        packed = dates.PACKED_DATES.get(len(digits := f"{number:.0f}")) == self.time_format
+        return datetime.strptime(digits, str(self.time_format)) if packed else number
+
+    def _date_offset(self, moment: pd.Timestamp) -> float:
+        if moment is pd.NaT:
             raise ValueError("the time is missing")
-        if isinstance(value, np.datetime64):
-            seconds, rest = map(int, _split_seconds(value))
-            moment = datetime(1970, 1, 1) + timedelta(seconds=seconds)
-        elif isinstance(value, datetime):
-            rest = value.microsecond * 1000 + getattr(value, "nanosecond", 0)
-            moment = datetime.combine(value.date(), value.timetz())
-        else:
-            moment, rest = datetime(value.year, value.month, value.day), 0
-        if moment.tzinfo is None:
+        instant: datetime = moment
+        if moment.tzinfo is None and self.timezone != "UTC":
             if self.timezone is None:
                 raise ValueError(f"{moment} names no time zone, but the known times did")
-            moment = moment.replace(tzinfo=zone_named(self.timezone))
-            if moment.replace(fold=0).utcoffset() != moment.replace(fold=1).utcoffset():
+            instant = datetime.combine(moment.date(), moment.time(), zone_named(self.timezone))
+            if instant.utcoffset() != instant.replace(fold=1 - instant.fold).utcoffset():
                 raise ValueError(
-                    f"{value} falls in a clock change in {self.timezone}; add an offset"
+                    f"{moment} falls in a clock change in {self.timezone}; add an offset"
                 )
-        return (moment - _EPOCH) // timedelta(seconds=1), rest
-
-
-def _split_seconds(stamps: Any) -> tuple[Any, Any]:
-    seconds = stamps.astype("datetime64[s]")
-    return seconds.astype(np.int64), (stamps - seconds).astype("timedelta64[ns]").astype(np.int64)
+        rest = moment.microsecond * 1000 + moment.nanosecond
+        return self.unix_offsets(round(instant.timestamp() - rest / SECOND), rest)

@@ -33,6 +33,7 @@ class FeatureEncoder:
     spread: np.ndarray
     mean: np.ndarray
     deviation: np.ndarray
+    decimal: str | None = None
 
     def __post_init__(self) -> None:
         self.names = tuple(self.names)
@@ -71,7 +72,9 @@ class FeatureEncoder:
             for block in raw.blocks():
                 compressed.add(np.arcsinh((block.load()[0][:, kept[heavy]] - median) / spread))
             mean[heavy], deviation[heavy] = compressed.mean, compressed.deviation
-        return cls(raw.names, levels, kept, flagged, heavy, median, spread, mean, deviation)
+        return cls(
+            raw.names, levels, kept, flagged, heavy, median, spread, mean, deviation, raw.decimal
+        )
 
     def transform(self, raw: Any, count: int | None = None) -> np.ndarray:
         """float32 [n, dim] from a FeatureTable, a row, rows, a mapping of columns or a DataFrame.
@@ -88,7 +91,7 @@ class FeatureEncoder:
                 if np.size(raw):
                     raise InputError("features were given, but the model was trained without any")
                 return self.transform(None, count)
-            raw = FeatureTable.from_values(raw, self.names, self.levels)
+            raw = FeatureTable.from_values(raw, self.names, self.levels, self.decimal)
         self._check(raw)
         if count is not None and len(raw) not in (1, count):
             raise InputError(f"features: got {len(raw)} rows for {count} events")
@@ -109,6 +112,7 @@ class FeatureEncoder:
     def state_dict(self) -> dict[str, Any]:
         """JSON values only."""
         state = {item.name: getattr(self, item.name) for item in fields(self)}
+        state = {key: value for key, value in state.items() if value is not None}
         arrays = {key: value.tolist() for key, value in state.items() if hasattr(value, "tolist")}
         return state | arrays | {"names": list(self.names)}
 

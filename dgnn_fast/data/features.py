@@ -8,20 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from dgnn_fast.data.ids import as_list, clean_text, from_tensor
+from dgnn_fast.data.ids import as_list, from_tensor
 from dgnn_fast.data.spool import maps
+from dgnn_fast.data.values import category_name, parse_number
 from dgnn_fast.errors import InputError
 
-GAPS = ("", "na", "n/a", "nan", "null", "none", "<na>", "#n/a", "\\n", "-", "?")
 _BLOCK_CELLS = 1 << 20
-
-
-def category_name(value: Any) -> str:
-    """One spelling for a category, whether it came as text, a number or a truth value."""
-    if isinstance(value, (float, np.floating)):
-        return "" if value != value else str(int(value) if float(value).is_integer() else value)
-    text = "" if value is None else clean_text(str(value))
-    return "" if text == "<NA>" else text
 
 
 @dataclass(frozen=True)
@@ -38,6 +30,7 @@ class FeatureTable:
     codes: np.ndarray
     levels: Mapping[str, list[str]] = field(default_factory=dict)
     rows: np.ndarray | None = None
+    decimal: str | None = None  # The mark that the user named, which live calls follow too.
 
     @classmethod
     def from_matrix(cls, numbers: np.ndarray) -> FeatureTable:
@@ -56,14 +49,18 @@ class FeatureTable:
 
     @classmethod
     def from_values(
-        cls, values: Any, names: tuple[str, ...], categories: Mapping[str, Any]
+        cls,
+        values: Any,
+        names: tuple[str, ...],
+        categories: Mapping[str, Any],
+        decimal: str | None = None,
     ) -> FeatureTable:
         """From what a live call brings: a row, rows, a mapping of columns, or a DataFrame."""
         cells = _cells(values, names)
         if not categories:
-            return cls(names, _numbers(cells, names), np.empty((len(cells), 0), np.int32))
+            return cls(names, _numbers(cells, names, decimal), np.empty((len(cells), 0), np.int32))
         numeric = [place for place, name in enumerate(names) if name not in categories]
-        numbers = _numbers(cells[:, numeric], tuple(names[place] for place in numeric))
+        numbers = _numbers(cells[:, numeric], tuple(names[place] for place in numeric), decimal)
         levels = {
             name: [category_name(value) for value in cells[:, place]]
             for place, name in enumerate(names)
@@ -147,22 +144,20 @@ def _cells(values: Any, names: tuple[str, ...]) -> np.ndarray:
     return cells
 
 
-def _numbers(cells: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
-    try:
-        numbers = cells.astype(np.float64)
+def _numbers(cells: np.ndarray, names: tuple[str, ...], decimal: str | None) -> np.ndarray:
+    try:  # NumPy agrees with the rules on all that it takes, unless the decimal mark is a comma.
+        if decimal != "," or not any(isinstance(cell, str) for cell in cells.flat):
+            numbers = cells.astype(np.float64)
+            if not np.isinf(numbers).any():
+                return numbers
     except (TypeError, ValueError, OverflowError):
-        numbers = np.empty(cells.shape)
-        for place, value in np.ndenumerate(cells):
-            text = category_name(value).lower()
-            text = {"true": "1", "false": "0"}.get(text, text)
-            try:
-                numbers[place] = np.nan if text in GAPS else float(text)
-            except ValueError:
-                numbers[place] = np.inf
-    if np.isinf(numbers).any():
-        row, column = np.argwhere(np.isinf(numbers))[0]
-        shown = str(cells[row, column])
-        raise InputError(f"row {row}, feature {names[column]!r}: {shown!r} is not a finite number")
+        pass
+    numbers = np.empty(cells.shape)
+    for (row, column), value in np.ndenumerate(cells):
+        try:
+            numbers[row, column] = parse_number(value, decimal)
+        except ValueError as error:
+            raise InputError(f"row {row}, feature {names[column]!r}: {error}") from None
     return numbers
 
 

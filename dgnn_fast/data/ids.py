@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import re
-import unicodedata
 from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
 
+from dgnn_fast.data.values import convert_id
 from dgnn_fast.errors import InputError
 
 Id = int | str
 Side = Literal["src", "dst"]
-
-# Only a spelling that comes back unchanged from int() is a number: "007" stays text.
-PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,38}")
 
 
 def from_tensor(values: Any) -> Any:
@@ -37,31 +33,6 @@ def as_list(values: Any) -> list[Any]:
     if isinstance(values, (str, bytes)) or not isinstance(values, Iterable):
         return [values]
     return list(values)
-
-
-def clean_text(text: str) -> str:
-    """One spelling for text that looks the same: no padding, accents composed."""
-    return unicodedata.normalize("NFC", text.strip())
-
-
-def convert_id(value: Any, text: bool) -> Id:
-    """`value` as a text or an integer id, without loss; else a ValueError that says why."""
-    if isinstance(value, str):
-        value = clean_text(value)
-        if not value:
-            raise ValueError("the id is blank")
-        if text:
-            return value
-        if not PLAIN_INTEGER.fullmatch(value):
-            raise ValueError(f"the id {value!r} is text, but the known ids are integers")
-    elif isinstance(value, (float, np.floating)):
-        if not float(value).is_integer():
-            raise ValueError(f"{value} is not an id: ids are integers or text")
-        if abs(np.spacing(value)) > 1:
-            raise ValueError(f"the id {value} has been rounded by a float; give an integer or text")
-    elif isinstance(value, bool) or not isinstance(value, (int, np.integer)):
-        raise ValueError(f"{value!r} is not an id: ids are integers or text")
-    return str(int(value)) if text else int(value)
 
 
 class NodeIds:

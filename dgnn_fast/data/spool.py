@@ -1,12 +1,9 @@
 """Keeps large data out of memory: in unnamed files in the cache, read through memory maps."""
 
-from __future__ import annotations
-
-import io
 import mmap
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,16 +22,22 @@ def cache_folder() -> Path:
     return Path(os.environ.get("DGNN_FAST_CACHE") or base / "dgnn_fast")
 
 
+def writable_cache() -> str | None:
+    with suppress(OSError):
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        return str(cache_folder()) if os.access(cache_folder(), os.W_OK) else None
+    return None
+
+
 class Maps:
     """Read-only memory maps. A page that has been read counts as resident until it is let go."""
 
     def __init__(self) -> None:
-        self._open: WeakSet[mmap.mmap] = WeakSet()
+        self.opened: WeakSet[Any] = WeakSet()
         self._read = 0
 
     def open(self, file: Any) -> mmap.mmap:
-        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self._open.add(mapped)
+        self.opened.add(mapped := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         return mapped
 
     def note_read(self, size: int) -> None:
@@ -42,69 +45,46 @@ class Maps:
         self._read += size
         if self._read > IN_MEMORY_BYTES // 2:
             self._read = 0
-            for mapped in list(self._open):
+            for mapped in list(self.opened):
                 mapped.madvise(mmap.MADV_DONTNEED)
 
 
 maps = Maps()
 
 
-class Spool:
-    """Collects bytes: in memory while they are few, or while the cache takes no file."""
-
-    def __init__(self) -> None:
-        self._file: Any = io.BytesIO()
-
-    def __len__(self) -> int:
-        return self._file.tell()
-
-    def write(self, data: Any) -> None:
-        size = memoryview(data).nbytes
-        if isinstance(self._file, io.BytesIO) and len(self) + size > IN_MEMORY_BYTES:
-            with suppress(OSError):
-                self._move_to_disk()
-        try:
-            self._file.write(data)
-            self._file.flush()
-        except OSError as error:
-            raise InputError(
-                f"cannot spool large data in {cache_folder()}: {error.strerror}; make room, or "
-                "name another folder in DGNN_FAST_CACHE"
-            ) from None
-        maps.note_read(size)
-
-    def take(self, stream: Any) -> Spool:
-        while block := stream.read(4 << 20):
-            self.write(block)
-        return self
-
-    def finish(self) -> Any:
-        """All the bytes, read-only."""
-        with self._file as file:
-            return file.getvalue() if isinstance(file, io.BytesIO) else maps.open(file)
-
-    def _move_to_disk(self) -> None:
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
-        file.write(self._file.getbuffer())
-        self._file = file
+def spool(blocks: Iterable[Any]) -> Any:
+    """The blocks' bytes end to end, read-only: in memory if they are few or there is no cache."""
+    folder = writable_cache()
+    with tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES if folder else 0, dir=folder) as file:
+        for block in blocks:
+            try:
+                maps.note_read(file.write(block))
+                file.flush()
+            except OSError as error:
+                raise InputError(
+                    f"cannot spool large data in {folder}: {error.strerror}; make room, or "
+                    "name another folder in DGNN_FAST_CACHE"
+                ) from None
+        if folder and file.tell() > IN_MEMORY_BYTES:
+            return maps.open(file)
+        file.seek(0)
+        return file.read()
 
 
-def hold(blocks: Iterable[list[pa.Array]]) -> list[list[pa.Array]]:
-    """Blocks of equally long arrays: the first as they are, and later ones spooled."""
-    held, size, spool, spans = [], 0, Spool(), []
-    for block in blocks:
-        if size < IN_MEMORY_BYTES:
-            held.append(block)
-            size += sum(array.get_total_buffer_size() for array in block)
-            continue
-        batch, sink = pa.record_batch(block, names=[""] * len(block)), pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, batch.schema) as writer:
-            writer.write_batch(batch)
-        spans.append((len(spool), sink.tell()))
-        spool.write(sink.getvalue())
-    whole = pa.py_buffer(spool.finish())
-    for span in spans:
-        held.append(pa.ipc.open_stream(whole.slice(*span)).read_next_batch().columns)
-        maps.note_read(span[1])
-    return held
+def hold(parts: Iterator[pa.Table]) -> pa.Table:
+    """Parts with one schema as a table: the first as they are, and the rest spooled."""
+    held, size = [], 0
+    while size < IN_MEMORY_BYTES and (part := next(parts, None)) is not None:
+        held.append(part)
+        size += part.get_total_buffer_size()
+    rest = pa.BufferReader(spool(map(_serialise, parts)) if size >= IN_MEMORY_BYTES else b"")
+    while rest.tell() < rest.size():
+        held.append(pa.ipc.open_stream(rest).read_all())
+        maps.note_read(held[-1].nbytes)
+    return pa.concat_tables(held)
+
+
+def _serialise(part: pa.Table) -> pa.Buffer:
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), part.schema) as writer:
+        writer.write_table(part)
+    return sink.getvalue()

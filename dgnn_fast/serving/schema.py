@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from dgnn_fast.data import Clock, Events, FeatureEncoder, NodeIds, read_events
-from dgnn_fast.data.features import category_name
+from dgnn_fast.data.dates import EXCEL
 from dgnn_fast.data.ids import Side, as_list
-from dgnn_fast.data.node_tables import reclass
+from dgnn_fast.data.values import label_key, parse_number, reclass
 from dgnn_fast.errors import InputError
 
 # A query gives ids that it does not know these numbers past the known nodes, which are blank.
@@ -97,16 +98,19 @@ class Schema:
         return numbers[:1], numbers[1:]
 
     def class_numbers(self, labels: Any, count: int) -> np.ndarray:
-        """Places in `classes`, and -1 for None, NaN, a blank or `unknown`."""
+        """Places in `classes`, and -1 for a label that is unknown, as in a file."""
         (values,) = broadcast(("labels",), (labels,), (as_list(labels),), count)
-        places = {category_name(name).casefold(): place for place, name in enumerate(self.classes)}
+        places = {"na": -1} | {label_key(name): place for place, name in enumerate(self.classes)}
         threshold, numbers = self.options.get("label_threshold"), np.full(count, -1)
         for row, value in enumerate(values):
-            if (name := category_name(value).casefold()) in ("", "unknown"):
+            if (key := label_key(value)) is None:
                 continue
             try:
-                numbers[row] = places[name] if threshold is None else float(value) > threshold
-            except (KeyError, TypeError, ValueError):
+                if threshold is None:
+                    numbers[row] = places[key]
+                elif not math.isnan(number := parse_number(value, self.options.get("decimal"))):
+                    numbers[row] = number > threshold
+            except (KeyError, ValueError):
                 raise InputError(f"row {row}, label: {value!r} is not a known class") from None
         return numbers
 
@@ -116,6 +120,8 @@ class Schema:
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> Schema:
         ids, clock = NodeIds.from_state_dict(state["ids"]), Clock.from_state_dict(state["clock"])
+        if state["options"].get("time_format") == EXCEL:  # Some runs hold it only there.
+            clock = replace(clock, time_format=EXCEL)
         return cls(**{**state, "ids": ids, "clock": clock})
 
 

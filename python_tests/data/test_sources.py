@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dgnn_fast.data import files, generate, read_events, spool
+from dgnn_fast.data import generate, read_events, spool
+from dgnn_fast.data.read import files
 from dgnn_fast.errors import InputError
 
 
@@ -70,12 +71,12 @@ def test_dgb_rows_follow_idx_and_ids(tmp_path, form):
 
 @pytest.mark.parametrize("form", ["folder", "zip"])
 def test_large_feature_arrays_are_memory_mapped(tmp_path, monkeypatch, cache, form):
-    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 1)
     path = pack(tmp_path, form, DGB | {"ml_toy.npy": npy(np.ones((3, 200_000)))})
     owner = read_events(path / "ml_toy.csv" if form == "folder" else path).features.numbers
     while isinstance(owner, np.ndarray):
         owner = owner.base
-    assert isinstance(owner.obj, mmap.mmap)
+    assert isinstance(owner, mmap.mmap)
     assert not list(cache.glob("*"))
 
 
@@ -201,7 +202,7 @@ def test_a_members_name_never_becomes_a_path(tmp_path, form):
     (inner := tmp_path / "inner").mkdir()
     path = pack(inner, form, {"../escaped.csv": "src,dst,time\na,b,1\n"})
     assert len(read_events(path)) == 1
-    assert sorted(tmp_path.rglob("*")) == [inner, path]
+    assert [file for file in tmp_path.rglob("*") if file.is_file()] == [path]
 
 
 def test_node_tables_join_by_id(tmp_path):
@@ -262,7 +263,7 @@ def test_a_frame_keeps_the_type_of_its_ids(column, ids):
 
 
 def test_a_large_table_of_features_leaves_memory(monkeypatch):
-    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 1)
     values = np.random.default_rng(0).random(600_000)
     events = read_events(dict.fromkeys(("src", "dst", "t"), np.zeros(600_000, int)) | {"x": values})
     assert not events.features.numbers.flags.writeable

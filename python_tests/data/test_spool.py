@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from dgnn_fast.data import feature_columns, read_events, spool, text
+from dgnn_fast.data import read_events, spool
+from dgnn_fast.data.read import feature_columns, text
 
 COUNT = 300
 
@@ -26,7 +27,7 @@ def table(width):
 def little_memory(monkeypatch, tmp_path):
     monkeypatch.setenv("DGNN_FAST_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 500)
-    monkeypatch.setattr(text, "_BLOCK_CHARACTERS", 2000)
+    monkeypatch.setattr(text, "_BLOCK_CHARACTERS", 100)
     monkeypatch.setattr(feature_columns, "_BLOCK_CELLS", 100)
 
 

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dgnn_fast.data import read_events, text
+from dgnn_fast.data import read_events
+from dgnn_fast.data.read import text
 from dgnn_fast.errors import InputError
 
 CLEAN = (
@@ -43,6 +44,7 @@ SAME = {
     "padded": CLEAN.replace(",", " , "),
     "padded quotes": "\n".join(", ".join(f'"{c}"' for c in line.split(",")) for line in LINES),
     "blank rows": CLEAN.replace("\nbob", "\n\n,,,\n   \nbob") + ",,,\n\n",
+    "ragged ends": CLEAN.replace("3.25", "3.25,,"),
     "title": "Payments, 2024\nExported,2024-03-01\n\n" + CLEAN,
     "padded title": "Payments,,,\n,,,\n" + CLEAN,
     "separator line": "sep=;\n" + SEMICOLONS,
@@ -162,14 +164,14 @@ def test_a_time_in_a_clock_change_is_refused(tmp_path):
         read(tmp_path, "src,dst,time\na,b,2024-10-27 02:30\n", timezone="Europe/Paris")
 
 
-def test_day_32_rolls_over_only_between_the_right_days(tmp_path):
+def test_day_32_is_mended_only_in_the_darpa_data(tmp_path):
     rows = [f"a,b,07/31/1998-{hour:02}:{minute:02}" for hour in range(3) for minute in range(60)]
     rows += ["a,b,07/32/1998-05:00", "a,b,08/01/1998-00:00"]
     events = read(tmp_path, "\n".join(rows))
     assert events.clock.format(events.time[-1]) == "1998-08-01 05:00:00+00:00"
     assert "07/32/1998" in events.summary
     with pytest.raises(InputError, match="line 2"):
-        read(tmp_path, "\n".join([rows[0], rows[-2], *rows[1:-2]]))
+        read(tmp_path, "\n".join([rows[0], rows[-2], *rows[1:-2]]).replace("1998", "1999"))
 
 
 @pytest.mark.parametrize(

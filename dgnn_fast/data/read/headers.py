@@ -1,13 +1,11 @@
 """Roles for columns from their names."""
 
-from __future__ import annotations
-
 from typing import Any
 
-from dgnn_fast.data import names
-from dgnn_fast.data.cells import MAX_CLASSES
-from dgnn_fast.data.options import NAMED_ROLES, ReadOptions
-from dgnn_fast.data.table import Column, Table
+from dgnn_fast.data.read import names
+from dgnn_fast.data.read.cells import MAX_CLASSES
+from dgnn_fast.data.read.options import NAMED_ROLES, ReadOptions
+from dgnn_fast.data.read.table import Column, Table
 from dgnn_fast.errors import InputError
 
 
@@ -93,6 +91,6 @@ def _rank(src: str, dst: str, roles: dict[str, Column]) -> int:
 def _holds_classes(column: Column, options: ReadOptions) -> bool:
     if column.kind not in ("number", "text"):
         return False
-    cells = {str(cell).removesuffix(".0") for cell in column.sample(10 * MAX_CLASSES)}
+    cells = {str(cell).removesuffix(".0") for cell in column.sample(10 * MAX_CLASSES).to_pylist()}
     fractions = column.kind == "number" and any("." in cell or "," in cell for cell in cells)
     return options.label_threshold is not None or (not fractions and len(cells) <= MAX_CLASSES / 2)

@@ -1,10 +1,8 @@
 """The line or two that tell a user how the input was read."""
 
-from __future__ import annotations
-
 from dgnn_fast.data.events import Events
 from dgnn_fast.data.features import list_names
-from dgnn_fast.data.layout import Layout
+from dgnn_fast.data.read.layout import Layout
 
 
 def describe(events: Events, layout: Layout, known: int | None) -> str:

@@ -1,7 +1,5 @@
 """What the usual names of columns mean, in any case and with any separators."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 

@@ -1,25 +1,24 @@
 """Events from a source whose columns have roles."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from dgnn_fast.data.cells import is_category, to_labels, to_numbers
 from dgnn_fast.data.clock import Clock
 from dgnn_fast.data.events import Events
-from dgnn_fast.data.feature_columns import to_features
 from dgnn_fast.data.features import FeatureTable, list_names
 from dgnn_fast.data.ids import NodeIds
-from dgnn_fast.data.layout import Layout
-from dgnn_fast.data.node_tables import join_features, join_labels, labels_by_node, reclass
-from dgnn_fast.data.numbering import new_ids, number_nodes, read_ids
-from dgnn_fast.data.options import ReadOptions
-from dgnn_fast.data.sources import Source
-from dgnn_fast.data.times import Times, read_times
+from dgnn_fast.data.read.cells import is_category, to_labels, to_numbers
+from dgnn_fast.data.read.feature_columns import to_features
+from dgnn_fast.data.read.layout import Layout
+from dgnn_fast.data.read.node_tables import join_features, join_labels, labels_by_node
+from dgnn_fast.data.read.numbering import new_ids, number_nodes, read_ids
+from dgnn_fast.data.read.options import ReadOptions
+from dgnn_fast.data.read.table import Source
+from dgnn_fast.data.read.times import Times, read_times
+from dgnn_fast.data.values import reclass
 from dgnn_fast.errors import InputError
 
 
@@ -71,9 +70,9 @@ def assemble(source: Source, layout: Layout, options: ReadOptions, like: Reading
     if read_nodes:
         found = _as_earlier(*read_nodes, like, "node_classes", notes)
         parts["node_labels"], parts["node_classes"] = found
-    if source.node_features is not None:
+    if source.node_features:
         parts["node_features"] = join_features(
-            source.node_features, source.node_labels, ids, options.decimal, notes
+            source.node_features[0], source.node_labels, ids, options.decimal, notes
         )
     return Events(
         src,

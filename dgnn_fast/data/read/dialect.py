@@ -1,21 +1,19 @@
 """How a text file is laid out: its separator, its header, and where its rows begin."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from dgnn_fast.data import names
 from dgnn_fast.data.clock import unix_unit
-from dgnn_fast.data.spelling import looks_like
+from dgnn_fast.data.read import names
+from dgnn_fast.data.read.spelling import looks_like
 
 Row = tuple[int, list[str]]  # The number of its first line, and its trimmed cells.
 
 # "#python" may be an id; a marker with a space after it is not.
-COMMENT = re.compile(r"^(?:[#%]+(?:\s|$)|```)", re.MULTILINE)
+COMMENT = re.compile(r"^(?:[#%]+(?![^\s])|```)", re.MULTILINE)
 _DELIMITERS = "\t;,| "  # By priority. A space stands for any run of spaces and tabs.
 _HEAD_LINES = 60
 
@@ -29,6 +27,11 @@ class Dialect:
     skip: int = 0  # Lines before the first row.
     comments: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def fits(self, cells: list[str]) -> bool:
+        """A row may end in extra empty cells, or lack those of unnamed columns."""
+        lacking = (self.header or ["named"] * self.width)[len(cells) :]
+        return not any(cells[self.width :]) and not any(lacking)
 
 
 def split_rows(

@@ -1,7 +1,5 @@
 """A column as exact times, and the clock that goes with them."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 
@@ -10,17 +8,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dgnn_fast.data import names
-from dgnn_fast.data.cells import to_numbers
+from dgnn_fast.data import dates
 from dgnn_fast.data.clock import NANOSECONDS, SECOND, Clock, unix_unit, zone_named
-from dgnn_fast.data.dates import ISO, Dates, in_nanoseconds, parse_dates
-from dgnn_fast.data.options import ReadOptions
-from dgnn_fast.data.table import Column, Table, as_text
+from dgnn_fast.data.read import names
+from dgnn_fast.data.read.cells import to_numbers
+from dgnn_fast.data.read.options import ReadOptions
+from dgnn_fast.data.read.table import Column, Table
 from dgnn_fast.errors import InputError
 
-_PACKED_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-_SPREADSHEET_EPOCH = 25569  # The serial number of 1970-01-01.
-_BLOCK = 1 << 20
+_BLOCK = 1 << 16
 
 
 @dataclass
@@ -32,12 +28,8 @@ class Times:
     def offsets(self) -> np.ndarray:
         offsets = np.empty(len(self.exact))
         for start in range(0, len(offsets), _BLOCK):
-            part = self.exact[start : start + _BLOCK]
-            if part.dtype.kind == "M":
-                part = self.clock.unix_offsets(*np.divmod(part.view(np.int64), SECOND))
-            else:
-                part = part - self.clock.origin
-            offsets[start : start + _BLOCK] = part
+            block = slice(start, start + _BLOCK)
+            offsets[block] = self.clock.exact_offsets(self.exact[block])
         return offsets
 
 
@@ -46,7 +38,7 @@ def read_times(column: Column, options: ReadOptions, known: Clock | None) -> Tim
     dated = column.kind != "number" or options.time_format is not None
     if column.kind in ("clock", "empty") and options.time_format is None:
         column.fail(0, "is not a time: that is a number, or a date with or without a time of day")
-    if known and known.time_format in _PACKED_DATES.values():
+    if known and known.time_format in dates.PACKED_DATES.values():
         dated = dated or _packed_format(to_numbers(column, options.decimal)) is not None
     return _read_dates(column, options, known) if dated else _read_numbers(column, options, known)
 
@@ -64,8 +56,7 @@ def join_date_and_clock(table: Table) -> None:
     if not day.is_text:
         text = pc.replace_substring_regex(text, r" 00:00:00(\.0*)?$", "")
     if ":" not in (text[0].as_py() or ""):
-        joined = pc.binary_join_element_wise(text, clock.data.cast(pa.string()), " ")
-        day.data = pa.chunked_array([as_text(chunk) for chunk in joined.chunks])
+        day.data = pc.binary_join_element_wise(text, clock.data, " ").fill_null("")
         day.alias = clock.name
         table.columns.remove(clock)
         table.notes.append(f"the time of day comes from {clock.title}")
@@ -123,7 +114,7 @@ def _packed_format(values: np.ndarray) -> str | None:
     if values.dtype.kind != "i":
         return None
     low, high = str(values.min()), str(values.max())
-    spelling = _PACKED_DATES.get(len(low))
+    spelling = dates.PACKED_DATES.get(len(low))
     if not spelling or len(low) != len(high) or low < "19" or high >= "21":
         return None
     sample = values[:: max(1, len(values) // 1000)].astype(str)
@@ -145,43 +136,59 @@ def _refuse_disguised_dates(column: Column, values: np.ndarray) -> None:
 
 def _read_dates(column: Column, options: ReadOptions, known: Clock | None) -> Times:
     zone = options.timezone or (known.timezone if known else "UTC")
-    if options.time_format == "excel":
-        days = to_numbers(column, options.decimal) - _SPREADSHEET_EPOCH
-        column.refuse(~(np.abs(days) < 100_000), "is not a spreadsheet's date")
-        stamps = np.rint(days * 86400e3).astype(np.int64).astype("M8[ms]").astype("M8[ns]")
-        dates = Dates(stamps, np.zeros(len(stamps), bool))
+    if options.time_format == dates.EXCEL:
+        stamps = dates.from_excel(to_numbers(column, options.decimal))
+        column.refuse(np.isnat(stamps), "is not a spreadsheet's date")
+        read = dates.Dates(stamps, np.zeros(len(stamps), bool), [dates.EXCEL])
     elif column.kind == "date" and not column.is_text:
-        stamps = in_nanoseconds(column.data.to_numpy())
+        stamps = dates.in_nanoseconds(column.data.to_numpy())
         column.refuse(np.isnat(stamps), "is not a date between 1678 and 2261")
-        dates = Dates(stamps, np.full(len(stamps), column.data.type.tz is not None))
+        read = dates.Dates(stamps, np.full(len(stamps), column.data.type.tz is not None))
     else:
-        dates = parse_dates(column, options.time_format, known.time_format if known else None)
+        read = _parse_dates(column, options.time_format, known.time_format if known else None)
     if options.time_unit not in (None, "s") and not known:
         raise InputError(f"--time-unit is for numbers, but {column.title} holds dates")
-    notes = [dates.note] if dates.note else []
-    if dates.zoned.all():
+    notes: list[str] = []
+    if read.zoned.all():
         zone = options.timezone or _one_zone(column)
     else:
-        if zone is None or (dates.zoned.any() and not options.timezone):
-            column.refuse(~dates.zoned, "names no zone, but other times do; give --timezone")
-        _localise(column, dates, str(zone))
+        if zone is None or (read.zoned.any() and not options.timezone):
+            column.refuse(~read.zoned, "names no zone, but other times do; give --timezone")
+        _localise(column, read, str(zone))
         notes += [] if options.timezone or known else ["dates name no zone, and count as UTC"]
     if known:
         try:
             known.unix_offsets(0, 0)
         except InputError as error:
             raise InputError(f"{column.place(0)}: {error}") from None
-        return Times(dates.stamps, known, notes)
-    spelling = next((spelling for spelling in dates.formats if spelling != ISO), None)
-    origin = int(dates.stamps.view(np.int64).min()) // SECOND
-    return Times(dates.stamps, Clock(origin, True, "s", zone, spelling), notes)
+        return Times(read.stamps, known, notes)
+    spelling = next((spelling for spelling in read.formats if spelling != dates.ISO), None)
+    origin = int(read.stamps.view(np.int64).min()) // SECOND
+    return Times(read.stamps, Clock(origin, True, "s", zone, spelling), notes)
+
+
+def _parse_dates(column: Column, given: str | None, earlier: str | None) -> dates.Dates:
+    if column.is_text and not given and (read := dates.iso_dates(column.data)):
+        return read
+    codes, words = column.words()
+    read = dates.parse_dates(words, given, earlier)
+    spelled = f" ({read.formats[0]})" if read.formats else ""
+    problem = f"is not a date{spelled} between 1678 and 2261; mend it, or give --time-format"
+    column.refuse(read.missing[codes], problem)
+    if read.rival:
+        column.refuse(
+            (read.stamps != read.rival.stamps)[codes],
+            "may have the day or the month first; "
+            f"give --time-format {read.rival.formats[0]!r} or {read.formats[0]!r}",
+        )
+    return dates.Dates(read.stamps[codes], read.zoned[codes], read.formats)
 
 
 def _one_zone(column: Column) -> str | None:
     """The zone of a column of zoned dates, where it has one that later dates can share."""
     if column.is_text:
         marks = ("Z", "UTC", "GMT", "+00:00", "+0000", "+00")
-        return "UTC" if all(cell.endswith(marks) for cell in column.sample(300)) else None
+        return "UTC" if all(cell.endswith(marks) for cell in column.examples.to_pylist()) else None
     zone = getattr(column.data.type, "tz", "")
     try:
         zone_named(zone)
@@ -190,12 +197,12 @@ def _one_zone(column: Column) -> str | None:
     return zone
 
 
-def _localise(column: Column, dates: Dates, zone: str) -> None:
+def _localise(column: Column, read: dates.Dates, zone: str) -> None:
     if zone != "UTC":
-        wall = pd.DatetimeIndex(dates.stamps)
+        wall = pd.DatetimeIndex(read.stamps)
         local = wall.tz_localize(zone_named(zone), ambiguous="NaT", nonexistent="NaT")
-        dates.stamps = np.where(dates.zoned, dates.stamps, local.tz_convert(None).to_numpy())
+        read.stamps = np.where(read.zoned, read.stamps, local.tz_convert(None).to_numpy())
         column.refuse(
-            np.isnat(dates.stamps),
+            np.isnat(read.stamps),
             f"falls in a clock change in {zone}; add its offset, or give --timezone as an offset",
         )

@@ -1,20 +1,18 @@
 """Two columns of ids as dense node numbers, with Python touching each distinct id only once."""
 
-from __future__ import annotations
-
-import re
+from contextlib import suppress
 from dataclasses import dataclass
-from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from dgnn_fast.data.ids import PLAIN_INTEGER, Id, NodeIds, clean_text
-from dgnn_fast.data.table import Column
+from dgnn_fast.data.ids import Id, NodeIds
+from dgnn_fast.data.read.table import Column
+from dgnn_fast.data.values import clean_text, spelled_integer
 
-_FLOAT = re.compile(r"-?(0|[1-9]\d*)\.(0+|\d+[eE]\+\d\d)")
-_GROUPED = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3}){1,6}")  # A spreadsheet's number format.
 _BLOCK = 1 << 20
 
 
@@ -31,11 +29,12 @@ class IdColumn:
         return bool(self.keys) and isinstance(self.keys[0], str)
 
     def keys_as(self, text: bool) -> list[Id]:
-        if self.is_text and not text:
-            odd = np.array([not PLAIN_INTEGER.fullmatch(str(key)) for key in self.keys])
-            self.column.refuse(odd[self.codes], "is text, but the run's ids are integers")
-        convert = str if text else int
-        return self.keys if self.is_text == text else [convert(key) for key in self.keys]
+        if self.is_text == text:
+            return self.keys
+        keys: list[Any] = [str(key) if text else spelled_integer(str(key)) for key in self.keys]
+        odd = np.array([key is None for key in keys], bool)
+        self.column.refuse(odd[self.codes], "is text, but the run's ids are integers")
+        return keys
 
 
 def read_ids(column: Column) -> IdColumn:
@@ -54,27 +53,24 @@ def read_ids(column: Column) -> IdColumn:
         codes, distinct = pd.factorize(values)
         return IdColumn(column, codes.astype(np.int32), distinct.tolist())
     codes, words = column.words()
-    encoded: pa.DictionaryArray = words.dictionary_encode()
-    codes = encoded.indices.to_numpy()[codes]
-    texts = [clean_text(word) for word in encoded.dictionary.to_pylist()]
+    with suppress(pa.ArrowInvalid):  # The usual case, without a look at each id.
+        if not column.declared_text and words[:1].cast(pa.int64()):
+            integers = words.cast(pa.int64())
+            if integers.cast(pa.string()).equals(words):
+                return IdColumn(column, codes, integers.to_numpy().tolist())
+    texts: list[Any] = list(map(clean_text, words.to_numpy(zero_copy_only=False)))
     if "" in texts:
         column.refuse(codes == texts.index(""), "is not an id")
     if column.declared_text:
-        return IdColumn(column, codes, list(texts))
-    if all(PLAIN_INTEGER.fullmatch(text) or _GROUPED.fullmatch(text) for text in texts):
-        return IdColumn(column, codes, [int(text.replace(",", "")) for text in texts])
-    floats = [_FLOAT.fullmatch(text) for text in texts]
-    for place, match in enumerate(floats):
-        if match and _lost_digits(Decimal(match[0])):
+        return IdColumn(column, codes, texts)
+    for place in np.flatnonzero(pc.match_substring_regex(words, r"^-?\d+\.\d")).tolist():
+        try:
+            spelled_integer(texts[place])
+        except ValueError:
             column.refuse(codes == place, "has been rounded by a float; export ids as text")
-    if all(floats) and all(Decimal(text) == int(Decimal(text)) for text in texts):
-        return IdColumn(column, codes, [int(Decimal(text)) for text in texts])
-    return IdColumn(column, codes, list(texts))
-
-
-def _lost_digits(value: Decimal) -> bool:
-    """As in a spreadsheet's 1.23457E+18."""
-    return abs(value) >= 2**53 or int(value.as_tuple().exponent) > 0
+    if all(spelled_integer(text) is not None for text in texts):
+        texts = list(map(spelled_integer, texts))
+    return IdColumn(column, codes, texts)
 
 
 def new_ids(src: IdColumn, dst: IdColumn, bipartite: bool) -> NodeIds:

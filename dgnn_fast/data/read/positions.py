@@ -8,8 +8,8 @@ from typing import NoReturn
 import numpy as np
 
 from dgnn_fast.data.clock import unix_unit
-from dgnn_fast.data.spelling import NUMBER
-from dgnn_fast.data.table import Column, Table
+from dgnn_fast.data.read.spelling import NUMBER
+from dgnn_fast.data.read.table import Column, Table
 from dgnn_fast.errors import InputError
 
 _SAMPLE_ROWS = 5000
@@ -25,7 +25,7 @@ class _Profile:
 
     @classmethod
     def of(cls, column: Column) -> _Profile:
-        values = column.sample(_SAMPLE_ROWS)
+        values = column.sample(_SAMPLE_ROWS).to_pylist()
         numbers = []
         if column.kind == "number":
             for value in values:

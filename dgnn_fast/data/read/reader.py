@@ -1,7 +1,5 @@
 """The readers that users call."""
 
-from __future__ import annotations
-
 import os
 import re
 from contextlib import ExitStack
@@ -14,16 +12,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dgnn_fast.data.assemble import Reading, assemble
 from dgnn_fast.data.events import Events
-from dgnn_fast.data.layout import Layout, choose_layout
-from dgnn_fast.data.node_tables import open_node_table
-from dgnn_fast.data.numbering import read_ids
-from dgnn_fast.data.options import NAMED_ROLES, ReadOptions
-from dgnn_fast.data.sources import Opener, Source
-from dgnn_fast.data.summary import describe
-from dgnn_fast.data.table import Column, join_chunks
-from dgnn_fast.data.times import read_times
+from dgnn_fast.data.read.assemble import Reading, assemble
+from dgnn_fast.data.read.layout import Layout, choose_layout
+from dgnn_fast.data.read.node_tables import open_node_table
+from dgnn_fast.data.read.numbering import read_ids
+from dgnn_fast.data.read.options import NAMED_ROLES, ReadOptions
+from dgnn_fast.data.read.sources import Opener
+from dgnn_fast.data.read.summary import describe
+from dgnn_fast.data.read.table import Column, Source, join_chunks
+from dgnn_fast.data.read.times import read_times
 from dgnn_fast.errors import InputError
 
 _NODE_OPTIONS = ("node_labels", "node_features")
@@ -159,7 +157,8 @@ def _open_node_tables(
         if given is None and like and (given := like.options[key]) and not Path(given).exists():
             source.table.notes.append(f"the run's {key.replace('_', ' ')} are no longer at {given}")
         elif given is not None:
-            setattr(source, key, open_node_table(given, opener, f"--{key.replace('_', '-')}"))
+            table = open_node_table(given, opener, f"--{key.replace('_', '-')}")
+            setattr(source, key, [table] if key == "node_features" else table)
 
 
 def _record(events: Events, layout: Layout, options: ReadOptions) -> dict[str, Any]:

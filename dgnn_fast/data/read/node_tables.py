@@ -1,7 +1,5 @@
 """Fixed labels and features of nodes, joined to node numbers by id."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,16 +8,17 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
-from dgnn_fast.data import names
-from dgnn_fast.data.cells import is_category, to_labels
-from dgnn_fast.data.feature_columns import to_features
 from dgnn_fast.data.features import FeatureTable, list_names
-from dgnn_fast.data.files import list_files
-from dgnn_fast.data.frames import frame_table
-from dgnn_fast.data.ids import PLAIN_INTEGER, NodeIds, Side
-from dgnn_fast.data.numbering import read_ids
-from dgnn_fast.data.sources import Opener
-from dgnn_fast.data.table import Column, Table
+from dgnn_fast.data.ids import NodeIds, Side
+from dgnn_fast.data.read import names
+from dgnn_fast.data.read.cells import is_category, to_labels
+from dgnn_fast.data.read.feature_columns import to_features
+from dgnn_fast.data.read.files import list_files
+from dgnn_fast.data.read.frames import frame_table
+from dgnn_fast.data.read.numbering import read_ids
+from dgnn_fast.data.read.sources import Opener
+from dgnn_fast.data.read.table import Column, Table
+from dgnn_fast.data.values import PLAIN_INTEGER, label_key, reclass
 from dgnn_fast.errors import InputError
 
 
@@ -77,7 +76,7 @@ def labels_by_node(
         for label in np.unique(labels[(nodes >= 0) & (labels >= 0)])
     }
     ordered = sorted(present, key=lambda value: (isinstance(value, str), value))
-    merged = list({str(value).casefold(): value for value in ordered}.values())
+    merged = list({label_key(value): value for value in ordered}.values())
     by_node = np.full(num_nodes, -1, np.int64)
     for (labels, classes), (column, nodes) in zip(read, parts, strict=True):
         labels = reclass(labels, classes, merged)
@@ -86,14 +85,6 @@ def labels_by_node(
         by_node[nodes[rows]] = labels[rows]
         column.refuse(known & (by_node[nodes] != labels), "differs from this node's earlier label")
     return by_node, merged
-
-
-def reclass(labels: np.ndarray, classes: list[int | str], wanted: list[int | str]) -> np.ndarray:
-    """Labels as places in `wanted`; a class that it lacks becomes unknown."""
-    places = {str(value).casefold(): place for place, value in enumerate(wanted)}
-    return np.array([*(places.get(str(value).casefold(), -1) for value in classes), -1], np.int64)[
-        labels
-    ]
 
 
 def join_features(

@@ -1,8 +1,6 @@
 """Typed sources as tables: DataFrames, Arrow tables, Parquet files and PyG's TemporalData."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
@@ -11,15 +9,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dgnn_fast.data.features import category_name
-from dgnn_fast.data.files import File
 from dgnn_fast.data.ids import from_tensor
+from dgnn_fast.data.read.files import File
+from dgnn_fast.data.read.table import Column, Table, position_names
 from dgnn_fast.data.spool import hold
-from dgnn_fast.data.table import Column, Table, as_text, join_chunks, position_names
+from dgnn_fast.data.values import category_name
 from dgnn_fast.errors import InputError
 
 # pandas' names for object columns that Arrow takes without a guess.
 _UNIFORM = ("string", "integer", "floating", "boolean", "empty")
+_BLOCK_CELLS = 1 << 22
 
 
 def frame_table(source: Any, name: str = "the table") -> Table:
@@ -54,7 +53,7 @@ def frame_table(source: Any, name: str = "the table") -> Table:
         columns.append(
             Column(
                 title,
-                _normalise(array),
+                _normalise(array if hasattr(array, "chunks") else pa.chunked_array([array])),
                 lambda row: f"{name}, row {row}",
                 alias=None if has_header else str(place),
                 declared_text=pa.types.is_string(kind) or pa.types.is_large_string(kind),
@@ -65,30 +64,19 @@ def frame_table(source: Any, name: str = "the table") -> Table:
 
 
 def parquet_table(file: File) -> Table:
-    """A column at a time, since a row group may be larger than memory."""
+    """A few rows at a time, since a row group may be larger than memory."""
     import pyarrow.parquet as pq
-
-    def blocks(name: str, earlier: int) -> Iterator[list[pa.Array]]:
-        for batch in parquet.iter_batches(rows, columns=[name], use_threads=False):
-            yield [batch.column(batch.schema.get_all_field_indices(name)[earlier])]
 
     try:
         parquet = pq.ParquetFile(pa.BufferReader(file.buffer()))
         schema = parquet.schema_arrow
         # A row of lists may hold thousands of numbers.
-        rows = 1 << (12 if any(map(pa.types.is_nested, schema.types)) else 20)
-        sources = (blocks(n, schema.names[:place].count(n)) for place, n in enumerate(schema.names))
-        chunks = (chunk for (chunk,) in hold(chain.from_iterable(sources)))
+        width = sum(1000 if pa.types.is_nested(kind) else 1 for kind in schema.types)
+        batches = parquet.iter_batches(1 + _BLOCK_CELLS // (width + 1), use_threads=False)
+        table = hold(chain((pa.table(batch) for batch in batches), [schema.empty_table()]))
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{file.name} is a damaged Parquet file: {error}") from None
-    columns = []
-    for kind in schema.types:
-        parts, missing = [], parquet.metadata.num_rows
-        while missing > 0:
-            parts.append(next(chunks))
-            missing -= len(parts[-1])
-        columns.append(pa.chunked_array(parts, kind))
-    return frame_table(pa.table(columns, names=schema.names), file.name)
+    return frame_table(table, file.name)
 
 
 def temporal_data_parts(data: Any) -> tuple[Table, np.ndarray | None]:
@@ -129,30 +117,25 @@ def _to_arrow(series: pd.Series) -> Any:
     return pa.array(["" if cell is pd.NaT else category_name(cell) for cell in series], pa.string())
 
 
-def _normalise(array: Any) -> pa.ChunkedArray:
-    chunks = array.chunks if isinstance(array, pa.ChunkedArray) else [array]
-    return join_chunks([_normalise_chunk(chunk) for chunk in chunks if len(chunk)])
-
-
-def _normalise_chunk(chunk: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(chunk.type):
-        chunk = chunk.dictionary_decode()
-    kind, types = chunk.type, pa.types
+def _normalise(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """In one of the types that a `Column` holds."""
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.cast(cells.type.value_type)
+    kind, types = cells.type, pa.types
     if types.is_boolean(kind):
-        return chunk.cast(pa.int8())
+        return cells.cast(pa.int8())
     if types.is_float16(kind):
-        return pa.array(chunk.to_numpy(zero_copy_only=False).astype(np.float32))
+        return pa.chunked_array([cells.to_numpy().astype(np.float32)])
     if types.is_date(kind):
-        return chunk.cast(pa.timestamp("ms"))
+        return cells.cast(pa.timestamp("ms"))
     if types.is_duration(kind):
-        return pa.array(chunk.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
-    if types.is_integer(kind) or types.is_floating(kind) or types.is_timestamp(kind):
-        return chunk
+        return pa.chunked_array([cells.to_numpy() / np.timedelta64(1, "s")])
     listed = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
-    if listed and (types.is_integer(kind.value_type) or types.is_floating(kind.value_type)):
-        return chunk
+    entry = kind.value_type if listed else kind
+    if types.is_integer(entry) or types.is_floating(entry) or types.is_timestamp(kind):
+        return cells
     try:
-        text = chunk.cast(pa.string())
+        text = cells.cast(pa.string())
     except pa.ArrowException:
-        text = pa.array([category_name(cell) for cell in chunk.to_pylist()], pa.string())
-    return as_text(pc.utf8_trim_whitespace(text))
+        text = pa.chunked_array([list(map(category_name, cells.to_pylist()))], pa.string())
+    return pc.utf8_trim_whitespace(text).fill_null("")

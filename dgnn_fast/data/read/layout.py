@@ -1,24 +1,20 @@
 """Which column plays which role: as the user says, else as a saved run did, else as names show."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from dgnn_fast.data import names
-from dgnn_fast.data.cells import is_category
 from dgnn_fast.data.encoder import MAX_LEVELS
-from dgnn_fast.data.headers import assign_by_name
-from dgnn_fast.data.options import NAMED_ROLES, ReadOptions
-from dgnn_fast.data.positions import guess_roles, is_signed_rating
-from dgnn_fast.data.table import Column, Table
-from dgnn_fast.data.times import join_date_and_clock
+from dgnn_fast.data.read import names
+from dgnn_fast.data.read.cells import is_category
+from dgnn_fast.data.read.headers import assign_by_name
+from dgnn_fast.data.read.options import NAMED_ROLES, ReadOptions
+from dgnn_fast.data.read.positions import guess_roles, is_signed_rating
+from dgnn_fast.data.read.table import Column, Table
+from dgnn_fast.data.read.times import join_date_and_clock
 from dgnn_fast.errors import InputError
 
 _VALUE_NAMES = ("rating", "weight", "label", "sign")
@@ -180,15 +176,18 @@ def _why_unused(column: Column) -> str | None:
     if is_category(column):
         if names.is_prose(column.name):
             return "free text"
-        cells = column.sample(5000)
+        cells = column.sample(5000).to_pylist()
         distinct = len({str(cell).casefold() for cell in cells})
         return (
             "too many different values"
             if distinct > min(4 * MAX_LEVELS, max(3, len(cells) / 2))
             else None
         )
-    if pa.types.is_integer(column.data.type) and len(column) > 9:
-        start = column.data[:1000].to_numpy()
-        if start[0] in (0, 1) and (np.diff(start) == 1).all():
-            return "an id or row index"
+    start = [str(cell) for cell in column.data[:1000].to_pylist()] if len(column) > 9 else []
+    if (
+        start
+        and start[0] in "01"
+        and start == [str(int(start[0] or 2) + n) for n in range(len(start))]
+    ):
+        return "an id or row index"
     return None

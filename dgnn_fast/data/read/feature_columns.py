@@ -1,20 +1,20 @@
 """Columns as a table of features, through a spool, so that they need not fit in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dgnn_fast.data.cells import NUMBER_PATTERNS, to_categories, to_numbers
 from dgnn_fast.data.features import FeatureTable
-from dgnn_fast.data.spool import Spool
-from dgnn_fast.data.table import WIDE, Column, is_gap
+from dgnn_fast.data.read.cells import to_categories, to_numbers
+from dgnn_fast.data.read.table import Column, without_gaps
+from dgnn_fast.data.spool import spool
+from dgnn_fast.data.values import number_readings
 from dgnn_fast.errors import InputError
 
 _BLOCK_CELLS = 1 << 19
+_WIDE = 32  # More numbers than this in a row are held as float32, but for those that are large.
 _EXACT_IN_FLOAT32 = 2**24
 
 
@@ -35,26 +35,40 @@ def to_features(
     for place, column in enumerate(coded):
         codes[:, place], levels[column.name] = to_categories(column)
     numbers = _side_by_side(_matrices(widths, decimal, count), count)
-    return FeatureTable(tuple(names), numbers, codes, levels)
+    return FeatureTable(tuple(names), numbers, codes, levels, decimal=decimal)
+
+
+def matrix_features(name: str, matrix: np.ndarray) -> FeatureTable:
+    features, start = FeatureTable.from_matrix(matrix), 0
+    for block in features.blocks():
+        if (infinite := np.isinf(block.stored())).any():
+            raise InputError(f"{name}, row {start + infinite.any(axis=1).argmax()}: not finite")
+        start += len(block)
+    return features
 
 
 def _matrices(widths: dict[Column, int], decimal: str | None, count: int) -> list[np.ndarray]:
-    """[count, width] for each column. Many features are float32, but for those that are large."""
-    spool, places = Spool(), []
-    for column, width in widths.items():
-        start, dtype = len(spool), np.dtype(np.float32 if width > WIDE else np.float64)
-        if column.kind == "vector":
-            for block in _vectors(column, width):
-                spool.write(block.astype(dtype))
-        else:
-            advice = "; mend it, leave the column out of --features, or give --categories "
-            values = to_numbers(column, decimal, advice + repr(column.name))
-            if values.dtype == np.float32 or (sum(widths.values()) > WIDE and _is_small(values)):
-                dtype = np.dtype(np.float32)
-            spool.write(np.ascontiguousarray(values, dtype))
-        places.append((start, dtype, width))
-    whole = spool.finish()
-    return [np.ndarray((count, width), dtype, whole, start) for start, dtype, width in places]
+    """[count, width] for each column."""
+    dtypes, wide = [], sum(widths.values()) > _WIDE
+
+    def blocks() -> Iterator[np.ndarray]:
+        for column, width in widths.items():
+            if column.kind == "vector":
+                dtypes.append(np.dtype(np.float32 if width > _WIDE else np.float64))
+                yield from (block.astype(dtypes[-1]) for block in _vectors(column, width))
+            else:
+                advice = "; mend it, leave the column out of --features, or give --categories "
+                values = to_numbers(column, decimal, advice + repr(column.name))
+                narrow = values.dtype == np.float32 or (wide and _is_small(values))
+                dtypes.append(np.dtype(np.float32 if narrow else np.float64))
+                yield np.ascontiguousarray(values, dtypes[-1])
+
+    whole, start = spool(blocks()) if widths else b"", 0
+    matrices: list[np.ndarray] = []
+    for dtype, width in zip(dtypes, widths.values(), strict=True):
+        matrices.append(np.ndarray((count, width), dtype, whole, start))
+        start += matrices[-1].nbytes
+    return matrices
 
 
 def _is_small(values: np.ndarray) -> bool:
@@ -65,11 +79,12 @@ def _side_by_side(matrices: list[np.ndarray], count: int) -> np.ndarray:
     if len(matrices) < 2:
         return matrices[0] if matrices else np.empty((count, 0))
     width, dtype = sum(m.shape[1] for m in matrices), np.result_type(*{m.dtype for m in matrices})
-    spool, step, turned = Spool(), _BLOCK_CELLS // width + 1, [matrix.T for matrix in matrices]
-    for start in range(0, count, step):
-        block = np.concatenate([matrix[:, start : start + step] for matrix in turned])
-        spool.write(np.ascontiguousarray(block.T))
-    return np.ndarray((count, width), dtype, spool.finish())
+    step, turned = _BLOCK_CELLS // width + 1, [matrix.T for matrix in matrices]
+    blocks = (
+        np.concatenate([matrix[:, start : start + step] for matrix in turned]).T.copy()
+        for start in range(0, count, step)
+    )
+    return np.ndarray((count, width), dtype, spool(blocks))
 
 
 def _lists(column: Column, step: int) -> Iterator[tuple[pa.Array, np.ndarray]]:
@@ -78,8 +93,7 @@ def _lists(column: Column, step: int) -> Iterator[tuple[pa.Array, np.ndarray]]:
         for start in range(0, len(chunk), step):
             lists = chunk.slice(start, step)
             if column.is_text:
-                text = pc.utf8_trim(lists.dictionary_decode(), "[] ")
-                lists = pc.split_pattern(pc.if_else(is_gap(text), None, text), ",")
+                lists = pc.split_pattern(without_gaps(pc.utf8_trim(lists, "[] ")), ",")
             yield lists, pc.list_value_length(lists).fill_null(0).to_numpy()
 
 
@@ -100,7 +114,7 @@ def _vectors(column: Column, width: int) -> Iterator[np.ndarray]:
             entries = pc.utf8_trim_whitespace(entries) if column.is_text else entries
             values = entries.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         except pa.ArrowInvalid:
-            values = np.where(pc.match_substring_regex(entries, NUMBER_PATTERNS["."]), 0, np.inf)
+            values = np.array([number_readings(e).get(".", np.inf) for e in entries.to_pylist()])
         if len(bad := np.flatnonzero(np.isinf(values))):
             column.fail(start + rows[bad[0] // width], "is not a list of finite numbers")
         block = np.full((len(lists), width), np.nan)

@@ -1,9 +1,8 @@
 """Columns as they stand in a file or a frame, before any has a role."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NoReturn
@@ -12,18 +11,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dgnn_fast.data import names
-from dgnn_fast.data.features import GAPS, list_names
-from dgnn_fast.data.spelling import looks_like
+from dgnn_fast.data.features import FeatureTable, list_names
+from dgnn_fast.data.read import names
+from dgnn_fast.data.read.spelling import looks_like
+from dgnn_fast.data.spool import maps
+from dgnn_fast.data.values import GAPS
 from dgnn_fast.errors import InputError
 
-# Past this many columns, fractions are parsed at once, and held as float32.
-WIDE = 32
+_GAPS = pa.array(GAPS)
 
 
 @dataclass(eq=False)
 class Column:
-    """Numbers, timestamps, lists, or text: dictionary-encoded and trimmed, with "" for a blank."""
+    """Numbers, timestamps, lists, or trimmed text with "" for a blank."""
 
     name: str
     data: pa.ChunkedArray
@@ -38,25 +38,29 @@ class Column:
 
     @property
     def is_text(self) -> bool:
-        return pa.types.is_dictionary(self.data.type)
+        return pa.types.is_string(self.data.type)
 
     def words(self) -> tuple[np.ndarray, pa.Array]:
-        """Text as `words[codes]`, so that work is done once a word. Words may repeat."""
-        chunks = self.data.chunks if self.is_text else [as_text(c) for c in self.data.chunks]
-        codes, start, count = np.empty(len(self), np.int32), 0, 0
-        for chunk in chunks:
-            np.add(chunk.indices.to_numpy(), count, out=codes[start : start + len(chunk)])
-            start, count = start + len(chunk), count + len(chunk.dictionary)
-        parts = [chunk.dictionary.cast(pa.large_string()) for chunk in chunks]
-        return codes, pa.chunked_array(parts, pa.large_string()).combine_chunks()
+        """The cells as text `words[codes]`, so that work is done once for each distinct word."""
+        chunks = as_text(self.data).dictionary_encode().chunks
+        maps.note_read(self.data.nbytes)
+        codes = pa.chunked_array([chunk.indices for chunk in chunks], pa.int32()).to_numpy()
+        return codes, chunks[-1].dictionary if chunks else pa.array([], pa.string())
 
-    def sample(self, count: int) -> list[Any]:
-        """Values from evenly spaced rows."""
-        step, start, values = max(1, len(self) // count) | 1, 0, []
+    def sample(self, count: int) -> pa.Array:
+        """Cells from evenly spaced rows."""
+        step, start, parts = max(1, len(self) // count) | 1, 0, []
         for chunk in self.data.chunks:
-            values += chunk.take(np.arange(-start % step, len(chunk), step)).to_pylist()
+            parts.append(chunk.take(np.arange(-start % step, len(chunk), step)))
             start += len(chunk)
-        return values
+            maps.note_read(chunk.nbytes)
+        return pa.chunked_array(parts, self.data.type).combine_chunks()
+
+    @cached_property
+    def examples(self) -> pa.Array:
+        """Some cells of text that are not gaps, if there are any."""
+        cells = without_gaps(self.sample(300)).drop_null()
+        return cells if len(cells) else without_gaps(self.words()[1]).drop_null()[:300]
 
     @cached_property
     def kind(self) -> str:
@@ -67,10 +71,10 @@ class Column:
         if not self.is_text:
             nested = pa.types.is_nested(kind)
             return "date" if pa.types.is_timestamp(kind) else "vector" if nested else "number"
-        cells = [cell for cell in self.sample(300) if cell.lower() not in GAPS]
-        if not cells:
-            words = self.words()[1]
-            cells = words.filter(pc.invert(is_gap(words)))[:300].to_pylist()
+        with suppress(pa.ArrowInvalid):
+            if pc.all(pc.is_finite(self.examples.cast(pa.float64()))).as_py():
+                return "number"
+        cells = self.examples.to_pylist()
         if cells and all(cell.lower() in ("true", "false") for cell in cells):
             return "number"
         kinds = Counter(looks_like(cell) for cell in cells)
@@ -123,24 +127,36 @@ class Table:
         return list_names([column.name or "(unnamed)" for column in self.columns], limit=12)
 
 
+@dataclass
+class Source:
+    """A table of events, and what came with it. An array about nodes has a row for each id."""
+
+    table: Table
+    edge_features: FeatureTable | None = None
+    node_features: list[Table | np.ndarray] = field(default_factory=list)
+    node_labels: Table | np.ndarray | None = None
+    stamps: Column | None = None  # The time in each file's name, if every file has one.
+    sizes: list[int] = field(default_factory=list)  # The rows of each file.
+    stepped: bool = False  # Whether each distinct time is a snapshot.
+
+
 def position_names(count: int) -> list[str]:
     return [f"column {place + 1}" for place in range(count)]
 
 
-def is_gap(words: pa.Array) -> pa.Array:
-    return pc.is_in(pc.utf8_lower(words), pa.array(GAPS, words.type))
+def without_gaps(cells: Any) -> Any:
+    """Text with a null for each gap."""
+    return pc.if_else(pc.is_in(pc.utf8_lower(cells), _GAPS), None, cells)
 
 
-def as_text(cells: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(cells.type):
-        return cells
-    return cells.cast(pa.string()).fill_null("").dictionary_encode()
+def as_text(cells: Any) -> Any:
+    return cells if cells.type == pa.string() else cells.cast(pa.string()).fill_null("")
 
 
 def join_chunks(chunks: Sequence[pa.Array]) -> pa.ChunkedArray:
     """One column from parts that may differ in type. Text holds anything without loss."""
     if not chunks or len({chunk.type for chunk in chunks}) > 1:
-        return pa.chunked_array(map(as_text, chunks), pa.dictionary(pa.int32(), pa.string()))
+        return pa.chunked_array(map(as_text, chunks), pa.string())
     return pa.chunked_array(chunks)
 
 

@@ -1,10 +1,10 @@
 """What a cell of text looks like. These only classify; `cells` and `times` convert."""
 
-from __future__ import annotations
-
 import re
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+from dgnn_fast.data.dates import MONTH
+
+_MONTH = MONTH + "[a-z]*"
 # Loose on purpose: a column of these must parse as numbers, or the reader stops at the odd one.
 NUMBER = re.compile(
     r"[(+\-−]?(?:(?:\d+|\d{1,3}(?:[.,'’ \u00a0\u202f]\d{3})+)(?:[.,]\d*)?|[.,]\d+)"
@@ -23,18 +23,15 @@ DATE = re.compile(
     rf"|{_MONTH} +\d\d?,? \d{{2,4}}))(?:(?:[-T_:]|,? +)?\d*:.*|T\d.*|[-T_:]\d.*|,? +\d.*)?",
     re.IGNORECASE,
 )
+_KINDS = {
+    "text": IP_ADDRESS,
+    "number": NUMBER,
+    "date": DATE,
+    "clock": TIME_OF_DAY,
+    "vector": VECTOR,
+}
 
 
 def looks_like(cell: str) -> str:
     """One of number, date, clock, vector and text."""
-    if IP_ADDRESS.fullmatch(cell):
-        return "text"
-    for kind, pattern in (
-        ("number", NUMBER),
-        ("date", DATE),
-        ("clock", TIME_OF_DAY),
-        ("vector", VECTOR),
-    ):
-        if pattern.fullmatch(cell):
-            return kind
-    return "text"
+    return next((kind for kind, pattern in _KINDS.items() if pattern.fullmatch(cell)), "text")

@@ -1,7 +1,5 @@
 """Public data sets by name, fetched once into the cache."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 
@@ -9,21 +7,12 @@ from dgnn_fast.data.spool import cache_folder
 from dgnn_fast.errors import InputError
 
 MIRROR_VARIABLE = "DGNN_FAST_MIRROR"
+_ZENODO = "https://zenodo.org/record/7213796/files"
 _SNAP = "https://snap.stanford.edu"
-_DGB = (
-    "CanParl",
-    "Contacts",
-    "enron",
-    "Flights",
-    "SocialEvo",
-    "uci",
-    "UNtrade",
-    "UNvote",
-    "USLegis",
-)
+_DGB = "CanParl Contacts enron Flights SocialEvo uci UNtrade UNvote USLegis"
 PUBLIC_SETS: dict[str, list[str]] = {
     **{name: [f"{_SNAP}/jodie/{name}.csv"] for name in ("wikipedia", "reddit", "mooc", "lastfm")},
-    **{name.lower(): [f"https://zenodo.org/record/7213796/files/{name}.zip"] for name in _DGB},
+    **{name.lower(): [f"{_ZENODO}/{name}.zip"] for name in _DGB.split()},
     "bitcoin-otc": [f"{_SNAP}/data/soc-sign-bitcoinotc.csv.gz"],
     "bitcoin-alpha": [f"{_SNAP}/data/soc-sign-bitcoinalpha.csv.gz"],
     "collegemsg": [f"{_SNAP}/data/CollegeMsg.txt.gz"],

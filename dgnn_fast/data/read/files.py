@@ -1,14 +1,13 @@
 """Files, folders and archives as one flat list of byte streams. No member's name becomes a path."""
 
-from __future__ import annotations
-
 import bz2
 import gzip
 import io
 import lzma
-import math
 import os
+import shutil
 import tarfile
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -21,7 +20,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dgnn_fast.data.spool import Spool, maps
+from dgnn_fast.data.spool import maps, spool, writable_cache
 from dgnn_fast.errors import InputError
 
 LIMIT_VARIABLE = "DGNN_FAST_MAX_UNPACKED_GB"
@@ -65,25 +64,25 @@ class File:
     def buffer(self) -> Any:
         """All the bytes, for random access: memory-mapped unless they are few."""
         with self.open() as stream:
-            if self.path is not None and not isinstance(stream.raw, _Limited):
-                return maps.open(stream)
-            return Spool().take(stream).finish()
+            return maps.open(stream) if self._is_bare(stream) else spool(_blocks(stream))
 
     def matrix(self) -> np.ndarray:
-        """A .npy file of numbers as a read-only [rows, columns] view of `buffer`."""
-        try:
-            with self.open() as stream:
-                version = np.lib.format.read_magic(stream)[0]
-                read_header = getattr(np.lib.format, f"read_array_header_{min(version, 2)}_0")
-                shape, fortran, dtype = read_header(stream)
-            if dtype.kind not in "biuf" or len(shape) not in (1, 2):
-                raise ValueError(f"it holds {dtype} in the shape {shape}")
-            buffer = self.buffer()
-            header_end = bytes(buffer[:20_000]).index(b"\n", 12) + 1
-            values = np.frombuffer(buffer, dtype, math.prod(shape), header_end)
-        except ValueError as error:
-            raise InputError(f"{self.name} is not a .npy matrix of numbers: {error}") from None
-        return values.reshape((*shape, 1)[:2], order="F" if fortran else "C")
+        """A .npy file of numbers, memory-mapped as [rows, columns]."""
+        with self.open() as stream, tempfile.NamedTemporaryFile(dir=writable_cache()) as copy:
+            if not (bare := self._is_bare(stream)):
+                shutil.copyfileobj(stream, copy)
+                copy.flush()
+            try:
+                values = np.lib.format.open_memmap(str(self.path) if bare else copy.name, "r")
+                if values.dtype.kind not in "biuf" or values.ndim not in (1, 2):
+                    raise ValueError(f"it holds {values.dtype} in the shape {values.shape}")
+            except ValueError as error:
+                raise InputError(f"{self.name} is not a .npy matrix of numbers: {error}") from None
+        maps.opened.add(values.base)
+        return np.asarray(values if values.ndim == 2 else values[:, None])
+
+    def _is_bare(self, stream: io.BufferedReader) -> bool:
+        return self.path is not None and not isinstance(stream.raw, _Limited)
 
 
 def file_at(path: Path, name: str | None = None) -> File:
@@ -93,7 +92,7 @@ def file_at(path: Path, name: str | None = None) -> File:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     with _reporting_damage(name), path.open("rb") as pipe:  # It can be read only once.
-        return _held(name, Spool().take(pipe).finish())
+        return _held(name, spool(_blocks(pipe)))
 
 
 def list_files(path: Path, stack: ExitStack) -> list[File]:
@@ -136,21 +135,28 @@ def _zip_members(file: File, stack: ExitStack) -> list[File]:
 
 def _tar_members(file: File) -> list[File]:
     """Read in one pass, since a compressed tar cannot seek."""
-    files, total = [], 0
-    with file.open() as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
-        spool = Spool()
+    spans: list[tuple[str, int, int]] = []
+
+    def contents() -> Iterator[bytes]:
+        total = 0
         for count, member in enumerate(archive):
             total += member.size
             _check_limits(file.name, total, count)
             if member.isfile():
-                files.append((member.name.removeprefix("./"), total - member.size, total))
-                spool.take(archive.extractfile(member))
+                spans.append((member.name.removeprefix("./"), total - member.size, total))
+                yield from _blocks(archive.extractfile(member))
             elif not member.isdir() and not _hidden(member.name):
                 raise InputError(f"{file.name}: {member.name} is a link or a device, not a file")
+
+    with file.open() as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
+        whole = memoryview(spool(contents()))
         while stream.read(1 << 20):  # A checksum stands at the very end.
             pass
-        whole = memoryview(spool.finish())
-    return [_held(name, whole[start:end]) for name, start, end in files]
+    return [_held(name, whole[start:end]) for name, start, end in spans]
+
+
+def _blocks(stream: Any) -> Iterator[bytes]:
+    return iter(partial(stream.read, 4 << 20), b"")
 
 
 def _held(name: str, buffer: Any) -> File:
