@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import logging
-import shutil
 import time
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from dgnn_fast import __version__
 from dgnn_fast.errors import InputError
 from dgnn_fast.jsonable import to_json
 from dgnn_fast.runs.archive import DamagedArchiveError, read_archive, write_archive
-from dgnn_fast.runs.store import CHECKPOINTS, RunFolder
+from dgnn_fast.runs.store import CHECKPOINT_PREFIX, CHECKPOINTS, RunFolder
 from dgnn_fast.runtime.hooks import Hooks
 
 logger = logging.getLogger(__name__)
@@ -38,12 +37,12 @@ class CheckpointHooks(Hooks):
         self._started, self._spent = time.monotonic(), 0.0
         self._written: set[str] = set()
 
-        job, record = {**job, "version": __version__}, self._path / "job.json"
+        job, record = {**job, "version": __version__}, self._path / f"{CHECKPOINT_PREFIX}job.json"
         if resume and record.exists():
             try:
                 earlier = json.loads(record.read_bytes())
             except ValueError:
-                raise folder.damaged(f"{CHECKPOINTS}/job.json is not JSON") from None
+                raise folder.damaged(f"{CHECKPOINTS}/{record.name} is not JSON") from None
             check_same_job(folder, earlier, job)
             return
         if resume:
@@ -51,8 +50,8 @@ class CheckpointHooks(Hooks):
         self._resume = False
         if writer:
             try:
-                shutil.rmtree(self._path, ignore_errors=True)
-                self._path.mkdir()
+                folder.remove_checkpoints()
+                self._partial.parent.mkdir(parents=True, exist_ok=True)
                 self._partial.write_text(to_json(job), encoding="utf-8")
                 self._partial.replace(record)
             except OSError as error:
@@ -91,15 +90,16 @@ class CheckpointHooks(Hooks):
 
     def discard_if_empty(self) -> None:
         """Leave no trace of a training that was refused before it had anything to keep."""
-        if self._writer and not any(self._path.glob("*.safetensors")):
-            shutil.rmtree(self._path, ignore_errors=True)
+        if self._writer and not any(self._path.glob(f"{CHECKPOINT_PREFIX}*.safetensors")):
+            self._folder.remove_checkpoints()
 
     @property
     def _partial(self) -> Path:
-        return self._path / "partial"
+        # In a folder of its own, since a kill may leave safetensors' temporary file beside it.
+        return self._path / f"{CHECKPOINT_PREFIX}writing" / "partial"
 
     def _file(self, stage: str) -> Path:
-        return self._path / f"{quote(stage, safe='')}.safetensors"
+        return self._path / f"{CHECKPOINT_PREFIX}{quote(stage, safe='')}.safetensors"
 
 
 def check_same_job(folder: RunFolder, earlier: dict[str, Any], job: dict[str, Any]) -> None:

@@ -12,7 +12,9 @@ import torch
 from dgnn_fast.errors import InputError
 from dgnn_fast.runs import store
 from dgnn_fast.runs.archive import read_archive, write_archive
+from dgnn_fast.runs.checkpoints import CheckpointHooks
 from dgnn_fast.runs.store import Run, RunFolder
+from dgnn_fast.runtime.hooks import Hooks
 
 
 def numbered(number):
@@ -50,9 +52,9 @@ def test_the_folder_holds_a_whole_run_at_every_step_of_a_save(folder, tmp_path, 
     copies = []
 
     def after_copying(action):
-        def step(*arguments):
+        def step(*arguments, **keywords):
             copies.append(shutil.copytree(folder.path, tmp_path / str(len(copies))))
-            return action(*arguments)
+            return action(*arguments, **keywords)
 
         return step
 
@@ -62,9 +64,11 @@ def test_the_folder_holds_a_whole_run_at_every_step_of_a_save(folder, tmp_path, 
         folder.save(numbered(2))
     numbers = [number_in(copy) for copy in copies]
     assert numbers == sorted(numbers) and set(numbers) == {1, 2}
-    with (killed := RunFolder(copies[2])).editing():
-        killed.save(numbered(3))
-    assert len(list(copies[2].iterdir())) == len(list(folder.path.iterdir())) == 5
+    for copy in copies:
+        with (killed := RunFolder(copy)).editing():
+            killed.save(numbered(3))
+        assert len(list(copy.iterdir())) == len(list(folder.path.iterdir())) == 5
+        assert json.loads((copy / "metrics.json").read_text()) == {"number": 3}
 
 
 @pytest.mark.parametrize(
@@ -95,6 +99,58 @@ def test_nothing_is_replaced_unasked(folder, tmp_path):
     assert list(notes.parent.iterdir()) == [notes]
     RunFolder(notes.parent).save(numbered(2), overwrite=True)
     assert notes.read_text() == "keep"
+
+
+USER_FILES = [
+    "settings.json",
+    "report.html",
+    ".tmpbackup",
+    "state-0123456789abcdef.safetensors",
+    ".0123456789abcdef-notes",
+    *(f"checkpoints/{name}" for name in ("head.safetensors", "job.json", "partial")),
+]
+
+
+@pytest.mark.parametrize("held_a_run", [False, True])
+def test_training_and_saving_leave_the_users_files(tmp_path, held_a_run):
+    folder = RunFolder(tmp_path)
+    if held_a_run:
+        folder.save(numbered(1), files={"report.html": "ours"})
+    (tmp_path / "checkpoints").mkdir()
+    for name in USER_FILES:
+        (tmp_path / name).write_text("mine")
+    assert not folder.unfinished
+    for number in (2, 3):
+        with folder.claimed(resume=False, overwrite=True):
+            CheckpointHooks(folder, {}, Hooks(), resume=False, writer=True).discard_if_empty()
+            hooks = CheckpointHooks(folder, {}, Hooks(), resume=False, writer=True)
+            hooks.save_checkpoint("head", {})
+            assert folder.unfinished
+            folder.save(numbered(number), files={"report.html": "ours"}, overwrite=True)
+    assert [(tmp_path / name).read_text() for name in USER_FILES] == ["mine"] * len(USER_FILES)
+    assert number_in(tmp_path) == 3 and len(list((tmp_path / "checkpoints").iterdir())) == 3
+    assert json.loads((tmp_path / "metrics.json").read_text()) == {"number": 3}
+
+
+@pytest.mark.parametrize("name", ["run.json", ".lock"])
+def test_a_users_file_under_a_needed_name_is_refused(tmp_path, name):
+    (tmp_path / name).write_text('{"mine": 1}')
+    with pytest.raises(InputError, match="not ours"):
+        RunFolder(tmp_path).save(numbered(1), overwrite=True)
+    with (
+        pytest.raises(InputError, match="not ours"),
+        RunFolder(tmp_path).claimed(resume=False, overwrite=True),
+    ):
+        pass
+    assert (tmp_path / name).read_text() == '{"mine": 1}'
+
+
+def test_a_run_without_checksums_still_gets_new_copies(folder):
+    manifest = json.loads((folder.path / "run.json").read_text())
+    del manifest["files"]
+    (folder.path / "run.json").write_text(json.dumps(manifest))
+    folder.save(numbered(2))
+    assert json.loads((folder.path / "metrics.json").read_text()) == {"number": 2}
 
 
 def test_a_stale_writer_is_refused(folder):
