@@ -74,10 +74,11 @@ class Call {
     if (!holds) fail(message...);
   }
 
-  // A tensor that the op only reads, made contiguous.
+  // A tensor that the op only reads, made contiguous. Declare state first: a view of it is copied,
+  // so that the op reads the values from before its own writes.
   Tensor input(const Tensor& tensor, const char* name, Shape shape, ScalarType dtype) const {
     check(tensor, name, shape, dtype);
-    return tensor.is_contiguous() ? tensor : torch::stable::contiguous(tensor);
+    return apart_from_state(tensor);
   }
 
   Tensor values(const Tensor& tensor, const char* name, Shape shape) const {
@@ -92,7 +93,7 @@ class Call {
 
   Tensor any_shape(const Tensor& tensor, const char* name) const {
     check_type(tensor, name, dtype_);
-    return tensor.is_contiguous() ? tensor : torch::stable::contiguous(tensor);
+    return apart_from_state(tensor);
   }
 
   // As `values`, but rows that are slices of wider ones are not copied.
@@ -113,9 +114,16 @@ class Call {
   }
 
   // Per-node state. It is never copied, as that would cost in the number of nodes.
-  void state(const Tensor& tensor, const char* name, Shape shape, ScalarType dtype) const {
+  __attribute__((noinline)) void state(const Tensor& tensor, const char* name, Shape shape,
+                                       ScalarType dtype) const {
     check(tensor, name, shape, dtype);
     require(tensor.is_contiguous(), name, " is state and must be contiguous");
+    const Extent extent(tensor, name);
+    if (const Extent* other = state_under(extent)) {
+      require(other->argument == extent.argument, name, " shares memory with ", other->name);
+    } else {
+      states_.at(state_count_++) = extent;
+    }
   }
 
   // Checks state that holds times.
@@ -157,6 +165,33 @@ class Call {
   }
 
  private:
+  // The bytes of a contiguous argument.
+  struct Extent {
+    uintptr_t start, stop;
+    AtenTensorHandle argument;
+    const char* name;
+
+    Extent() = default;
+    Extent(const Tensor& tensor, const char* name)
+        : start(reinterpret_cast<uintptr_t>(tensor.data_ptr())),
+          stop(start + tensor.numel() * tensor.element_size()),
+          argument(tensor.get()),
+          name(name) {}
+  };
+
+  const Extent* state_under(const Extent& extent) const {
+    for (int i = 0; i < state_count_; ++i) {
+      const Extent& state = states_[i];
+      if (larger(state.start, extent.start) < smaller(state.stop, extent.stop)) return &state;
+    }
+    return nullptr;
+  }
+
+  __attribute__((noinline)) Tensor apart_from_state(const Tensor& tensor) const {
+    if (!tensor.is_contiguous()) return torch::stable::contiguous(tensor);
+    return state_count_ && state_under({tensor, ""}) ? torch::stable::clone(tensor) : tensor;
+  }
+
   template <typename... Parts>
   [[noreturn]] __attribute__((cold, noinline)) void fail(const Parts&... message) const {
     std::ostringstream text;
@@ -220,6 +255,8 @@ class Call {
   ScalarType dtype_;
   int32_t device_type_;
   int32_t device_index_;
+  mutable std::array<Extent, 24> states_;
+  mutable int state_count_ = 0;
 };
 
 }  // namespace dgnn

@@ -4,6 +4,7 @@
 #include <torch/headeronly/util/BFloat16.h>
 #include <torch/headeronly/util/Half.h>
 
+#include <cfloat>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -21,6 +22,10 @@ namespace dgnn {
 // The type in which values of type T are summed.
 template <typename T>
 using Sum = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+// A float32 total drifts as it outgrows its terms, and stalls at 2^24 of them. So no more than this
+// many terms are added in a row, and longer sums are carried in float64.
+constexpr int64_t kLongestRun = 1024;
 
 template <typename T>
 INLINE T smaller(T a, T b) {
@@ -91,6 +96,11 @@ INLINE float uniform(uint64_t seed, uint64_t counter) {
   z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ull;
   z = (z ^ (z >> 27)) * 0x94D049BB133111EBull;
   return static_cast<float>(static_cast<int32_t>(z >> 40)) * (1.0f / (1 << 24));
+}
+
+// Whether a float64 is NaN or, unless that is allowed, infinite.
+INLINE bool is_bad_number(double value, bool allow_infinite) {
+  return !(fabs(value) <= (allow_infinite ? HUGE_VAL : DBL_MAX));
 }
 
 // The 64 bits of a float64 or int64 time. A Clock reads them, so one kernel serves both.

@@ -34,6 +34,8 @@ class Lanes {
   // The sum of term(i) for i < count, in a fixed order.
   template <typename T, typename Term>
   INLINE T sum(int64_t count, const Term& term) const {
+    if (count > 16 * kLongestRun) [[unlikely]]
+      return T(tally<double>(count, term));
     T wide[16] = {}, half[8], narrow[4];
     int64_t base = 0;
     for (; base + 16 <= count; base += 16) {
@@ -67,7 +69,7 @@ class Lanes {
   // order. `finish` may be called twice for a column.
   template <typename T, typename Row, typename Finish>
   INLINE void combine(int64_t width, int64_t items, const Row& row, const Finish& finish) const {
-    if (width < 16 || (width > 128 && items > 32)) {
+    if (width < 16 || items > (width > 128 ? 32 : kLongestRun)) {
       return combine_by_rows<T>(width, items, row, finish);
     }
     for (int64_t base = 0; base < width; base += 128) {
@@ -118,18 +120,23 @@ class Lanes {
     for (int lane = 0; lane < Width; ++lane) body(lane);
   }
 
-  // For rows too narrow for a block, and for a hub's wide rows, which may not fit in cache.
+  // For rows too narrow for a block, and for a hub's rows, which may not fit in cache.
   template <typename T, typename Row, typename Finish>
   INLINE void combine_by_rows(int64_t width, int64_t items, const Row& row,
                               const Finish& finish) const {
     constexpr int64_t kMost = 1024;
     alignas(64) T totals[kMost];
+    double carried[kMost];
     for (int64_t base = 0; base < width; base += kMost) {
       const int64_t count = smaller(kMost, width - base);
-      each(count, [&](int64_t i) { totals[i] = 0; });
-      for (int64_t item = 0; item < items; ++item) {
-        const auto term = row(item);
-        each(count, [&](int64_t i) { totals[i] += term(base + i); });
+      for (int64_t first = 0; first == 0 || first < items; first += kLongestRun) {
+        each(count, [&](int64_t i) { totals[i] = 0; });
+        for (int64_t item = first; item < smaller(first + kLongestRun, items); ++item) {
+          const auto term = row(item);
+          each(count, [&](int64_t i) { totals[i] += term(base + i); });
+        }
+        few(items > kLongestRun ? count : 0,
+            [&](int64_t i) { totals[i] = T(carried[i] = (first ? carried[i] : 0) + totals[i]); });
       }
       each(count, [&](int64_t i) { finish(base + i, totals[i]); });
     }

@@ -25,6 +25,15 @@ void Launch::check_range(const int64_t* indices, int64_t count, int64_t bound, c
   throw std::out_of_range(text.str());
 }
 
+void Launch::check_finite(const Tensor& numbers, const char* name, bool allow_infinite) const {
+  if (numbers.scalar_type() != ScalarType::Double) return;
+  const double* const values = data<double>(numbers);
+  for (int64_t i = 0, count = numbers.numel(); i < count; ++i) {
+    require(!is_bad_number(values[i], allow_infinite), name, " holds ", values[i], " at position ",
+            i, ", which is not a finite number");
+  }
+}
+
 // A counting sort, with groups in order of first appearance. The loops have no branch to
 // mispredict.
 Groups Launch::group_by(const int64_t* keys, int64_t items, int64_t bound) const {

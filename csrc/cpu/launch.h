@@ -29,6 +29,9 @@ class Launch : public Call {
     check_range(data<int64_t>(indices), indices.numel(), bound, name);
   }
 
+  // Raises unless every float64 is finite. Integers pass.
+  void check_finite(const Tensor& numbers, const char* name, bool allow_infinite = false) const;
+
   // Keys must be checked, or kNoKey.
   Groups group_by(const int64_t* keys, int64_t items, int64_t bound) const;
 

@@ -31,7 +31,13 @@ class Lanes {
   template <typename T, typename Term>
   __device__ T sum(int64_t count, const Term& term) const {
     T total = 0;
-    each(count, [&](int64_t i) { total += term(i); });
+    if (count > kWarp * kLongestRun) {
+      double carried = 0;
+      few(count, [&](int64_t i) { carried += term(i); });
+      total = T(carried);
+    } else {
+      each(count, [&](int64_t i) { total += term(i); });
+    }
     return across(total, [](T a, T b) { return a + b; });
   }
 
@@ -52,13 +58,20 @@ class Lanes {
     constexpr int kColumns = 4;
     for (int64_t base = lane_; base < width; base += kColumns * kWarp) {
       T totals[kColumns] = {};
+      double carried[kColumns] = {};
+      for (int64_t first = 0; first < items; first += kLongestRun) {
+        for (T& total : totals) total = 0;
 #pragma unroll 4
-      for (int64_t item = 0; item < items; ++item) {
-        const auto term = row(item);
+        for (int64_t item = first; item < smaller(first + kLongestRun, items); ++item) {
+          const auto term = row(item);
 #pragma unroll
-        for (int part = 0; part < kColumns; ++part) {
-          if (base + part * kWarp < width) totals[part] += term(base + part * kWarp);
+          for (int part = 0; part < kColumns; ++part) {
+            if (base + part * kWarp < width) totals[part] += term(base + part * kWarp);
+          }
         }
+        if (items <= kLongestRun) break;
+#pragma unroll
+        for (int part = 0; part < kColumns; ++part) totals[part] = T(carried[part] += totals[part]);
       }
 #pragma unroll
       for (int part = 0; part < kColumns; ++part) {

@@ -4,9 +4,9 @@ namespace dgnn {
 inline namespace gpu {
 namespace {
 
-// The first bad index since the last report. The names are host strings, which the device only
-// copies.
-struct BadIndex {
+// The first bad index or number since the last report. The names are host strings, which the device
+// only copies.
+struct Fault {
   const char* op;
   const char* name;
   int64_t value;
@@ -14,43 +14,72 @@ struct BadIndex {
   int64_t bound;
 };
 
-BadIndex* bad_index() {
-  static BadIndex* const record = static_cast<BadIndex*>(shared_with_host(sizeof(BadIndex)));
+// As a bound: the value is the bits of a float64.
+constexpr int64_t kNotFinite = -1;
+
+Fault* first_fault() {
+  static Fault* const record = static_cast<Fault*>(shared_with_host(sizeof(Fault)));
   return record;
 }
 
 // Python waits for the device before it calls this.
 void check_indices(Tensor) {
-  const BadIndex bad = *bad_index();
+  const Fault bad = *first_fault();
   if (!bad.op) return;
-  *bad_index() = {};
+  *first_fault() = {};
   std::ostringstream text;
-  text << bad.op << ": " << bad.name << " holds " << bad.value << " at position " << bad.position
-       << ", outside [0, " << bad.bound << "); that call wrote nothing";
+  text << bad.op << ": " << bad.name << " holds ";
+  if (bad.bound == kNotFinite) {
+    text << bits_as<double>(bad.value) << " at position " << bad.position
+         << ", which is not a finite number; that call wrote nothing";
+    throw std::invalid_argument(text.str());
+  }
+  text << bad.value << " at position " << bad.position << ", outside [0, " << bad.bound
+       << "); that call wrote nothing";
   throw std::out_of_range(text.str());
 }
 
+// Values that a skipped kernel never wrote are garbage, but then the flag is already set.
+template <typename Value, typename IsBad>
+struct Check {
+  const Value* values;
+  IsBad is_bad;
+  Fault fault;
+  Fault* record;
+  int* flag;
+
+  KERNEL void operator()(int64_t i) const {
+    if (is_bad(values[i]) && atomicExch(flag, 1) == 0 && !record->op) {
+      *record = {fault.op, fault.name, bits_as<int64_t>(values[i]), i, fault.bound};
+    }
+  }
+};
+
 }  // namespace
 
-void Launch::check_range(const int64_t* indices, int64_t count, int64_t bound, const char* name,
-                         int64_t lowest) const {
+template <typename Value, typename IsBad>
+void Launch::check_each(const Value* values, int64_t count, const char* name, int64_t bound,
+                        const IsBad& is_bad) const {
   if (count == 0) return;
   if (!failed_) {
     failed_ = buffer<int>(1);
     fill_bytes(failed_->owner, 0);
   }
-  int* const flag = failed_->data;
-  BadIndex* const record = bad_index();
-  const char* const op_name = op();
-  // Indices that a skipped kernel never wrote are garbage, but then the flag is already set.
-  const auto check = [=] KERNEL(int64_t i) {
-    const int64_t value = indices[i];
-    if ((value < lowest || value >= bound) && atomicExch(flag, 1) == 0 && !record->op) {
-      *record = {op_name, name, value, i, bound};
-    }
-  };
-  start(run_items<std::decay_t<decltype(check)>>, count, count, static_cast<const int*>(nullptr),
-        check);
+  const Check<Value, IsBad> check{
+      values, is_bad, {op(), name, 0, 0, bound}, first_fault(), failed_->data};
+  start(run_items<Check<Value, IsBad>>, count, count, static_cast<const int*>(nullptr), check);
+}
+
+void Launch::check_range(const int64_t* indices, int64_t count, int64_t bound, const char* name,
+                         int64_t lowest) const {
+  check_each(indices, count, name, bound,
+             [=] KERNEL(int64_t index) { return index < lowest || index >= bound; });
+}
+
+void Launch::check_finite(const Tensor& numbers, const char* name, bool allow_infinite) const {
+  if (numbers.scalar_type() != ScalarType::Double) return;
+  check_each(data<double>(numbers), numbers.numel(), name, kNotFinite,
+             [=] KERNEL(double number) { return is_bad_number(number, allow_infinite); });
 }
 
 // A stable radix sort, with groups in order of key.

@@ -62,6 +62,8 @@ class Launch : public Call {
     check_range(data<int64_t>(indices), indices.numel(), bound, name);
   }
 
+  void check_finite(const Tensor& numbers, const char* name, bool allow_infinite = false) const;
+
   Groups group_by(const int64_t* keys, int64_t items, int64_t bound) const;
 
   void fill_bytes(const Tensor& tensor, int byte) const {
@@ -86,6 +88,10 @@ class Launch : public Call {
 
  private:
   const int* failed() const { return failed_ ? failed_->data : nullptr; }
+
+  template <typename Value, typename IsBad>
+  void check_each(const Value* values, int64_t count, const char* name, int64_t bound,
+                  const IsBad& is_bad) const;
 
   template <typename... Arguments>
   void start(void (*kernel)(Arguments...), int64_t threads, Arguments... arguments) const {

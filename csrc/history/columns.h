@@ -28,6 +28,12 @@ inline State state_of(const Call& call, const Tensor& header_words, const Tensor
                    header.saved_nodes <= state.saved_nodes.capacity &&
                    header.saved_pairs <= state.saved_pairs.room(),
                "the header does not belong to these rows");
+  const auto usable = [](double scale) { return scale > 0 && scale < HUGE_VAL; };
+  if (std::min({header.num_nodes, header.pairs, header.saved_nodes, header.saved_pairs}) < 0 ||
+      header.max_pairs < 1 || !std::ranges::all_of(header.time_scales, usable) ||
+      std::isnan(header.newest)) {
+    damaged();
+  }
   return state;
 }
 

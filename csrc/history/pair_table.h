@@ -59,7 +59,9 @@ class PairTable {
 
   int32_t row_of(uint64_t key) const {
     int32_t row = bucket(key);
-    while (row && rows_[row].key != key) row = rows_[row].next_in_bucket;
+    for (int64_t steps = 0; row && rows_[row].key != key; row = rows_[row].next_in_bucket) {
+      if (++steps > size_) damaged();  // The chain is a loop.
+    }
     return row;
   }
 
@@ -78,7 +80,9 @@ class PairTable {
     const int32_t row = rows_[0].fresher;
     leave_order(row);
     int32_t* link = &bucket(rows_[row].key);
-    while (*link && *link != row) link = &rows_[*link].next_in_bucket;
+    for (int64_t steps = 0; *link && *link != row; link = &rows_[*link].next_in_bucket) {
+      if (++steps > size_) damaged();
+    }
     *link = rows_[row].next_in_bucket;
     return row;
   }

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/call.h"
+#include "cpu/launch.h"
 
 namespace dgnn::history {
 namespace {
@@ -124,10 +124,12 @@ Tensor checked_nodes(const Call& call, const Tensor& nodes, Shape shape, const T
 
 Tensor advance(Tensor rows, Tensor stamps, Tensor src, Tensor dst, Tensor time, Tensor features,
                Tensor query_src, Tensor query_dst, Tensor query_time, bool undirected) {
-  const Call call("edge_profiles_advance", rows);
+  const Launch call("edge_profiles_advance", rows);
   Profiles profiles = profiles_of(call, rows, stamps);
   time = call.input(time, "time", {kAny}, ScalarType::Double);
   query_time = call.input(query_time, "query_time", {kAny}, ScalarType::Double);
+  call.check_finite(time, "time");
+  call.check_finite(query_time, "query_time");
   const int64_t events = time.size(0), queries = query_time.size(0), dim = rows.size(2) / kParts;
   features = call.values(features, "features", {events, dim});
   src = checked_nodes(call, src, {events}, rows);
@@ -162,6 +164,7 @@ void remove(Tensor rows, Tensor stamps, Tensor nodes, double time) {
   const Call call("edge_profiles_delete", rows);
   Profiles profiles = profiles_of(call, rows, stamps);
   nodes = checked_nodes(call, nodes, {kAny}, rows);
+  call.require(!std::isnan(time), "time is not a finite number");
   for (int64_t at = 0; at < nodes.size(0); ++at) profiles.remove(data<int64_t>(nodes)[at], time);
 }
 

@@ -13,6 +13,10 @@ constexpr int kPartners = 32;
 constexpr int kFollowers = 16;
 constexpr double kAgeUnitsPerScale = 100;  // Ages count in hundredths of the shortest time scale.
 
+[[noreturn]] inline void damaged() {
+  throw std::runtime_error("pair history: the state is damaged");
+}
+
 // A view of a tensor's rows. Links between rows come from saved files, so each is checked.
 template <typename Row>
 struct Rows {
@@ -20,9 +24,7 @@ struct Rows {
   int64_t capacity;
 
   Row& operator[](int64_t index) const {
-    if (static_cast<uint64_t>(index) >= static_cast<uint64_t>(capacity)) {
-      throw std::runtime_error("pair history: the state is damaged");
-    }
+    if (static_cast<uint64_t>(index) >= static_cast<uint64_t>(capacity)) damaged();
     return data[index];
   }
 };
@@ -95,7 +97,8 @@ struct Contacts {
     const int place = find(node);
     if (place == size()) return;
     std::copy(items + place + 1, items + size(), items + place);
-    items[--used] = {};
+    used = size() - 1;
+    items[used] = {};
   }
 };
 

@@ -90,6 +90,9 @@ void adam_step(Tensor weights, Tensor mean, Tensor square, Tensor steps, std::ve
   }
   run.require(total == count, "grads hold ", total, " values for ", count, " weights");
   rate = run.input(rate, "rate", {}, ScalarType::Double);
+  run.require(std::isfinite(weight_decay), "weight_decay must be finite");
+  run.check_finite(rate, "rate");
+  run.check_range(steps, INT64_MAX, "steps");
   run.dispatch([&](auto type) {
     using T = Sum<decltype(type)>;
     update(run, grads, data<T>(weights), data<T>(mean), data<T>(square), data<int64_t>(steps),

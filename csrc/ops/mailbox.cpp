@@ -53,6 +53,7 @@ void mailbox_push(Tensor mail, Tensor mail_time, Tensor count, Tensor nodes, Ten
   const int64_t rows = nodes.size(0);
   values = run.values(values, "values", {rows, box.width});
   t = run.input(t, "t", {rows}, mail_time.scalar_type());
+  run.check_finite(t, "t");
   run.check_range(nodes, box.nodes, "nodes");
 
   const Groups groups = run.group_by(data<int64_t>(nodes), rows, box.nodes);

@@ -144,6 +144,7 @@ void memory_write(Tensor message, Tensor cell, Tensor active, Tensor last_time, 
   run.check_range(nodes, memory.nodes, "nodes");
   run.check_range(src_rows, rows, "src_rows");
   run.check_range(dst_rows, rows, "dst_rows");
+  run.check_finite(t, "t");
 
   const Share share = Share::checked(run, part, parts);
   const Ends ends{data<int64_t>(src_rows), data<int64_t>(dst_rows)};

@@ -13,6 +13,7 @@ void neighbors_push(Tensor neighbors, Tensor neighbor_time, Tensor count, Tensor
   src = run.indices(src, "src", {kAny});
   dst = run.indices(dst, "dst", {src.size(0)});
   t = run.input(t, "t", {src.size(0)}, neighbor_time.scalar_type());
+  run.check_finite(t, "t");
 
   const Ends ends{data<int64_t>(src), data<int64_t>(dst)};
   int64_t *const ids = data<int64_t>(neighbors), *const counts = data<int64_t>(count);
@@ -52,6 +53,7 @@ std::tuple<Tensor, Tensor> neighbors_read(Tensor neighbors, Tensor neighbor_time
       times[row * slots + place] = id == kNoKey ? 0 : rings.times[node * slots + slot];
     });
   });
+  run.check_range(ids, rows * slots, rings.nodes, "neighbors", kNoKey);
   return {found, found_time};
 }
 
@@ -82,6 +84,7 @@ void neighbors_delete_nodes(Tensor neighbors, Tensor deleted_at, Tensor nodes, T
   run.clock(deleted_at, "deleted_at", {num_nodes});
   nodes = run.indices(nodes, "nodes", {kAny});
   t = run.input(t, "t", {nodes.size(0)}, deleted_at.scalar_type());
+  run.check_finite(t, "t", /*allow_infinite=*/true);
   run.check_range(nodes, num_nodes, "nodes");
 
   int64_t* const ids = data<int64_t>(neighbors);

@@ -6,6 +6,8 @@
 namespace dgnn {
 namespace {
 
+constexpr int64_t kMostHops = 1000;
+
 // What reaches one node. Rows are means and never sums, which would overflow with the hops.
 template <typename T>
 struct Parcel {
@@ -204,11 +206,13 @@ void propagate(Tensor mail, Tensor mail_time, Tensor count, Tensor neighbors, Te
   dst = run.indices(dst, "dst", {events});
   values = run.values(values, "values", {events, box.width});
   t = run.input(t, "t", {events}, mail_time.scalar_type());
+  run.check_finite(t, "t");
   run.require(hops >= 0, "hops must not be negative");
   run.require(std::isfinite(decay), "decay must be finite");
   if (rings.slots == 0) hops = 0;
   run.require(hops == 0 || hops * std::log10(rings.slots) < 280, hops, " hops over ", rings.slots,
               " neighbours make more paths than float64 can count");
+  run.require(hops <= kMostHops, "hops must be at most ", kMostHops, ", not ", hops);
 
   const Share share = Share::checked(run, part, parts);
   const Groups ends = group_ends(run, src, dst, box.nodes, hops == 0 ? share : Share{});

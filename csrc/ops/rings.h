@@ -21,7 +21,7 @@ struct Ring {
 
 // Counts `added` writes to a node, and gives its ring as it stands after them.
 KERNEL inline Ring advance(int64_t* count, int64_t slots, int64_t added, Lanes lanes) {
-  const int64_t writes = larger<int64_t>(*count, 0) + added;
+  const int64_t writes = smaller(larger<int64_t>(*count, 0), INT64_MAX - added) + added;
   lanes.sync();
   if (lanes.first()) *count = writes;
   return Ring(slots, writes);

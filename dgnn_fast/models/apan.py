@@ -56,9 +56,9 @@ class APAN(EmbeddingModel):
         _, embeddings, src_rows, dst_rows = reuse or self.encode_pairs(src, dst)
         rows = torch.cat((src_rows, dst_rows[:, 0]))
         ends = embeddings.to(self.last_embedding.dtype).index_select(0, rows)
-        self.last_embedding.index_copy_(0, torch.cat((src, dst)), ends)  # Repeats are equal.
         mail = ends[: len(src)] + ends[len(src) :]
         if len(self.edge_projection):
             mail += ops.linear(features, self.edge_projection, by_input=True)
         self.mailbox.propagate(self.neighbors, src, dst, mail, t, self.hops)
+        self.last_embedding.index_copy_(0, torch.cat((src, dst)), ends)  # Repeats are equal.
         self.neighbors.push(src, dst, t)

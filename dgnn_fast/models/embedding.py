@@ -58,10 +58,11 @@ class EmbeddingModel(StreamModel):
 
     def delete_nodes(self, nodes: Tensor, t: Tensor) -> None:
         """Remove the nodes' edges and state. A later event starts such a node afresh."""
+        self.neighbors.delete_nodes(nodes, t)  # First, as it refuses a bad time before any write.
         for part in self.states():
             if not isinstance(part, nn.NodeFeatures):
                 part.forget(nodes)
-        self.neighbors.delete_nodes(nodes, t)
+        self.neighbors.delete_nodes(nodes, t)  # Forgetting has cleared the time of the deletion.
 
     def reach(self, batch: Batch) -> Tensor:
         return self.neighbors.reach(torch.cat((batch.src, batch.dst)), self.hops)

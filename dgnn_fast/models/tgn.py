@@ -92,7 +92,7 @@ class TGN(EmbeddingModel):
         times, features = t.repeat_interleave(2), features.repeat_interleave(2, 0)
         gaps = (times - self.message.mail_time[ends, 0]) * (self.message.count[ends] > 0)
         others = memory.view(-1, 2, self.width).flip(1).flatten(0, 1)
-        self.hidden.index_copy_(0, ends, memory)  # A repeated node writes the same row.
         self.message.push(ends, torch.cat((others, self.time_encoder(gaps), features), 1), times)
+        self.hidden.index_copy_(0, ends, memory)  # A repeated node writes the same row.
         self.edge_features.push(ends, features, times)
         self.neighbors.push(src, dst, t)

@@ -47,7 +47,11 @@ class RecentNeighbors(NodeState):
 
     def reach(self, nodes: Tensor, hops: int) -> Tensor:
         """The nodes within `hops` steps of these, perhaps with repeats."""
-        for _ in range(hops):
-            found = torch.cat((nodes, self.read(nodes)[0].flatten()))
+        if hops < 0:
+            raise ValueError("hops must not be negative")
+        for hop in range(hops):
+            found, known = torch.cat((nodes, self.read(nodes)[0].flatten())), len(nodes)
             nodes = found[found >= 0].unique()
+            if hop and len(nodes) == known:
+                break
         return nodes

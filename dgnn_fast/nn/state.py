@@ -85,6 +85,10 @@ class NodeState(Exact):
     def _load_from_state_dict(
         self, state: dict[str, Tensor], prefix: str, options: Any, *rest: Any
     ) -> None:
+        for name in self.exact:
+            times = state.get(prefix + name)
+            if type(times) is Tensor and not times.is_meta and times.isnan().any():
+                raise RuntimeError(f"the state is damaged: {prefix}{name} holds NaN")
         name = next(iter(self._blanks), "")
         saved = state.get(prefix + name)
         fits = saved is not None and saved.shape[1:] == getattr(self, name).shape[1:]

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from dgnn_fast import ops
+from dgnn_fast.ops import adam, edge_profiles, memory
 from python_tests.reference import ops as reference
 
 
@@ -65,22 +67,64 @@ def _propagate(x):
     return *x.mailbox(), *x.rings(), x.times(x.nodes), *events, (x.seed + 2) % 4, 0.5
 
 
+def _memories(x):
+    return x.values(x.nodes, 2 * x.width + 5), x.values(x.nodes, x.width), x.below(2, x.nodes) > 0
+
+
+def _memory_write(x):
+    recalled = x.below(x.nodes, x.nodes), x.values(x.nodes, x.width), x.values(x.nodes, x.width)
+    events = x.ids(), x.ids(), x.times(x.rows).abs(), x.values(x.rows, 2)
+    frequencies = torch.tensor([1, 0.1, 0.01], dtype=torch.float64, device=x.device)
+    options = x.seed % 3 != 1, 0, 1 + x.seed % 2
+    return *_memories(x), x.times(x.nodes).abs(), *recalled, *events, frequencies, *options
+
+
+def _adam(x):
+    count, rate = x.rows * x.width + 3, torch.tensor(0.01, dtype=torch.float64, device=x.device)
+    state = x.values(count), x.values(count), x.values(count).square() + 0.1, x.below(9)
+    return *state, x.values(x.rows, x.width), x.values(3), rate, 0.5
+
+
+def _adam_step(weights, mean, square, steps, first_grad, second_grad, rate, weight_decay):
+    adam.adam_step(weights, mean, square, steps, [first_grad, second_grad], rate, weight_decay)
+
+
+def _profiles(x):
+    rows = x.values(x.nodes, 2, edge_profiles.row_size(x.width)) * x.width**-0.5
+    rows[..., -2:] = x.below(30, x.nodes, 2, 2)
+    return rows, x.below(3, x.nodes, 2).double() - 2
+
+
+def _profiles_advance(x):
+    times = [x.below(6, x.rows).sort().values.double() for _ in range(2)]
+    events = x.ids(), x.ids(), times[0], x.values(x.rows, x.width) * x.width**-0.5
+    queries = x.ids(), torch.stack((x.ids(), x.ids()), 1), times[1]
+    return *_profiles(x), *events, *queries, x.seed % 2 == 0
+
+
 @dataclass
 class Case:
-    """`state` and `indices` are positions among the arguments, as are those with a `gradient`."""
+    """`indices`, `state`, `gradient` and `times` are positions among the arguments.
+
+    `dtypes` are those of its values, where it does not take all four.
+    """
 
     name: str
     make: object
     indices: tuple
     state: tuple = ()
     gradient: tuple = ()
+    times: tuple = ()
+    function: object = None
+    dtypes: tuple = ()
+    cpu_only: bool = False
 
     def __str__(self):
         return self.name
 
     @property
     def op(self):
-        return getattr(ops, self.name)
+        return self.function or getattr(ops, self.name)
 
     @property
     def reference(self):
@@ -94,6 +138,7 @@ CASES = [
         lambda x: (*x.mailbox(), x.ids(), x.values(x.rows, x.width), x.times(x.rows)),
         (3,),
         (0, 1, 2),
+        times=(5,),
     ),
     Case("mailbox_read", _readable, (2,), (0, 1)),
     Case(
@@ -101,6 +146,7 @@ CASES = [
         lambda x: (*x.rings(), x.full_counts(), x.ids(), x.ids(), x.times(x.rows)),
         (3, 4),
         (0, 1, 2),
+        times=(5,),
     ),
     Case(
         "neighbors_read",
@@ -108,7 +154,7 @@ CASES = [
         (4,),
         (0, 1, 2, 3),
     ),
-    Case("propagate", _propagate, (6, 7), (0, 1, 2, 3, 4, 5)),
+    Case("propagate", _propagate, (6, 7), (0, 1, 2, 3, 4, 5), times=(9,)),
     Case(
         "mailbox_attention",
         lambda x: (x.values(x.rows, 2, x.width), *_readable(x), x.width**-0.5),
@@ -136,11 +182,54 @@ CASES = [
         (),
         (0, 3, 4),
     ),
+    Case(
+        "memory_read",
+        lambda x: (*_memories(x), x.ids()),
+        (3,),
+        (0, 1, 2),
+        function=memory.memory_read,
+    ),
+    Case(
+        "memory_write",
+        _memory_write,
+        (4, 7, 8),
+        (0, 1, 2, 3),
+        times=(9,),
+        function=memory.memory_write,
+    ),
+    Case(
+        "adam_step",
+        _adam,
+        (),
+        (0, 1, 2, 3),
+        times=(6,),
+        function=_adam_step,
+        dtypes=(torch.float32, torch.float64),
+    ),
+    Case(
+        "edge_profiles_advance",
+        _profiles_advance,
+        (2, 3, 6, 7),
+        (0, 1),
+        times=(4, 8),
+        function=edge_profiles.edge_profiles_advance,
+        dtypes=(torch.float32,),
+        cpu_only=True,
+    ),
+    Case(
+        "edge_profiles_delete",
+        lambda x: (*_profiles(x), x.ids(), 0.0),
+        (2,),
+        (0, 1),
+        function=edge_profiles.edge_profiles_delete,
+        dtypes=(torch.float32,),
+        cpu_only=True,
+    ),
 ]
 
 
 def copied(arguments, convert=lambda tensor: tensor):
-    return [convert(a.detach().clone()) if torch.is_tensor(a) else a for a in arguments]
+    return tree_map_only(torch.Tensor, lambda a: convert(a.detach().clone()), list(arguments))
 
 
 def outcome(case, function, arguments):

@@ -1,5 +1,8 @@
 """What holds for each stream op, on each device."""
 
+from dataclasses import replace
+from itertools import product
+
 import pytest
 import torch
 from hypothesis import given
@@ -18,7 +21,15 @@ def where(condition):
     return pytest.mark.parametrize("case", list(filter(condition, CASES)), ids=str)
 
 
+@pytest.fixture(autouse=True)
+def has_a_kernel(device, case):
+    if case.cpu_only and device.type != "cpu":
+        pytest.skip("the op has no CUDA kernel")
+
+
 def assert_matches_reference(case, inputs, prepare=copied):
+    if case.dtypes and inputs.dtype not in case.dtypes:
+        inputs = replace(inputs, dtype=case.dtypes[0])
     arguments = case.make(inputs)
     exact = copied(arguments, lambda a: a.double() if a.dtype == inputs.dtype else a)
     wanted = outcome(case, case.reference, exact)
@@ -57,18 +68,10 @@ def test_awkward_sizes(case, device, sizes):
     assert_matches_reference(case, Inputs(device, **sizes))
 
 
-@every_op
+@where(lambda case: not case.dtypes)
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision(case, device, dtype):
     assert_matches_reference(case, Inputs(device, dtype, width=19))
-
-
-@pytest.mark.cpu_kernels
-def test_half_precision_is_summed_in_float32(device):
-    ones = torch.ones(3000, 2, dtype=torch.bfloat16, device=device)
-    assert (
-        ops.segment_mean(ones, torch.zeros(3000, dtype=torch.int64, device=device), 1).eq(1).all()
-    )
 
 
 @every_op
@@ -115,11 +118,50 @@ def test_bad_index_raises_and_changes_nothing(case, device, bad):
         arguments = case.make(Inputs(device))
         arguments[position].view(-1)[-1] = bad
         before = copied(arguments)
-        with pytest.raises(IndexError, match=f"{case.name}: .* holds {bad} at position"):
+        error, words = (
+            (ValueError, "out of range")
+            if case.cpu_only
+            else (IndexError, f"holds {bad} at position")
+        )
+        with pytest.raises(error, match=f"{case.name}: .* {words}"):
             case.op(*arguments)
             ops.check_indices(device)
         assert all(torch.equal(arguments[p], before[p]) for p in case.state)
     assert_matches_reference(case, Inputs(device))
+
+
+@where(lambda case: case.times)
+@pytest.mark.sanitized
+@pytest.mark.parametrize("bad", ["nan", "inf", "-inf"])
+def test_a_time_that_is_not_finite_raises_and_changes_nothing(case, device, bad):
+    for position in case.times:
+        arguments = case.make(Inputs(device))
+        arguments[position].view(-1)[-1] = float(bad)
+        before = copied(arguments)
+        with pytest.raises(ValueError, match=f"{case.name}: .* holds {bad} at position"):
+            case.op(*arguments)
+            ops.check_indices(device)
+        assert all(torch.equal(arguments[p], before[p]) for p in case.state)
+
+
+@where(lambda case: case.state and not case.gradient)
+@pytest.mark.sanitized
+def test_a_view_of_the_state_is_read_as_it_was_before_the_call(case, device):
+    good, tried = case.make(Inputs(device, rows=5)), 0
+    tensors = [position for position, given in enumerate(good) if torch.is_tensor(given)]
+    for position, holder in product(set(tensors) - set(case.state), case.state):
+        given = good[position]
+        if given.dtype != good[holder].dtype or given.numel() > good[holder].numel():
+            continue
+        arguments = copied(good)
+        arguments[position] = (
+            arguments[holder].view(-1)[: given.numel()].view_as(given).copy_(given)
+        )
+        wanted = outcome(case, case.op, copied(arguments))
+        assert_close(outcome(case, case.op, arguments), wanted, rtol=0, atol=0, equal_nan=True)
+        tried += 1
+    if not tried:
+        pytest.skip("no input has the dtype of any state")
 
 
 @every_op
@@ -132,6 +174,8 @@ def test_bad_shape_dtype_or_device_raises_and_changes_nothing(case, device):
         for spoil in spoilers:
             arguments = copied(good)
             arguments[position] = spoil(arguments[position])
+            if case.name == "adam_step" and position in (4, 5) and spoil is spoilers[0]:
+                continue  # A gradient may have any shape.
             with pytest.raises(ValueError, match=f"{case.name}: "):
                 case.op(*arguments)
             assert all(torch.equal(arguments[p], good[p]) for p in case.state if p != position)

@@ -10,6 +10,7 @@ import torch
 from torch.testing import assert_close
 
 from dgnn_fast import nn, ops
+from dgnn_fast.models import APAN, DGNNMN, TGN
 from dgnn_fast.training.optimizer import FlatAdam
 from python_tests.ops.cases import Inputs
 from python_tests.reference import ops as reference
@@ -109,6 +110,73 @@ def test_damaged_ring_is_not_trusted(device):
         box.propagate(ring, x.ids(), x.ids(), x.values(9, 5), x.times(9))
         ops.check_indices(device)
     assert not box.count.any()
+    with pytest.raises(IndexError, match="neighbors holds 99"):
+        ring.read(x.ids())
+        ops.check_indices(device)
+
+
+def test_absurd_hops_end_at_once(device):
+    x = Inputs(device, rows=1)
+    box, ring = nn.Mailbox(7, 1, 5).to(device), nn.RecentNeighbors(7, 1).to(device)
+    chain = torch.arange(4, device=device)
+    ring.push(chain[:-1], chain[1:], chain[1:])
+    assert ring.reach(chain[:1].repeat(2), 10**12).tolist() == [0, 1, 2, 3]
+    with pytest.raises(ValueError, match="hops must be at most"):
+        box.propagate(ring, x.ids(), x.ids(), x.values(1, 5), x.times(1), hops=10**12)
+
+
+def test_states_that_share_memory_are_refused(device):
+    x = Inputs(device, time_dtype=torch.int64)
+    ids, _ = x.rings()
+    with pytest.raises(ValueError, match="neighbor_time shares memory with neighbors"):
+        ops.neighbors_push(ids, ids, x.full_counts(), x.ids(), x.ids(), x.times(9))
+
+
+@pytest.mark.cpu_kernels
+@pytest.mark.parametrize("kind", [DGNNMN, TGN, APAN])
+def test_a_model_is_unchanged_by_a_nan_time(kind):
+    model, ids = kind(4, width=8).eval(), torch.arange(2)
+    model.observe(ids, ids + 1, ids.double(), torch.empty(2, 0))
+    before = {name: value.clone() for name, value in model.state_dict().items()}
+    with pytest.raises(ValueError, match="not a finite number"):
+        model.observe(ids, ids + 2, ids.double() * torch.nan, torch.empty(2, 0))
+    with pytest.raises(ValueError, match="not a finite number"):
+        model.delete_nodes(ids, ids.double() * torch.nan)
+    assert_close(model.state_dict(), before, rtol=0, atol=0)
+    before["neighbors.neighbor_time"][0] = torch.nan
+    with pytest.raises(RuntimeError, match="damaged"):
+        model.load_state_dict(before)
+
+
+@pytest.mark.cpu_kernels
+@pytest.mark.parametrize("damage", ["looped chains", "negative size", "no time scale"])
+def test_damaged_pair_history_raises(damage):
+    history, nodes = nn.PairHistory(20), torch.arange(20)
+    history.update(nodes, nodes.roll(1), nodes)
+    if damage == "looped chains":
+        history.pairs.view(torch.int32)[1:, 3] = torch.arange(1, len(history.pairs))
+    else:
+        history.header[5 if damage == "negative size" else 6] = -1
+    with pytest.raises(RuntimeError, match="damaged"):
+        history(nodes[:5], nodes.repeat(5, 1), nodes[:5] + 60)
+
+
+@pytest.mark.cpu_kernels
+@pytest.mark.parametrize(("rows", "width"), [(1_000_000, 1), (200_000, 20)])
+def test_very_long_sums_do_not_drift(device, rows, width):
+    tenths = torch.full((rows, width), 0.1, device=device)
+    mean = ops.segment_mean(tenths, torch.zeros(rows, dtype=torch.int64, device=device), 1)
+    assert_close(mean, tenths[:1], rtol=2e-5, atol=0)
+    unit = ops.unit_rows(tenths.view(1, -1))
+    assert unit[0, 0].item() == pytest.approx((rows * width) ** -0.5, rel=2e-5)
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_hub_of_several_runs_is_summed_whole(device, dtype):
+    values = torch.rand(4500, 2, device=device).to(dtype)
+    mean = ops.segment_mean(values, torch.zeros(4500, dtype=torch.int64, device=device), 1)
+    assert_close(mean[0], values.double().mean(0).to(dtype))
 
 
 @pytest.mark.sanitized

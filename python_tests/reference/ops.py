@@ -104,3 +104,98 @@ def lstm_gates(gates, cell, active=None):
 def pair_logits(sides, src, dst, weight, bias):
     left, right = sides.chunk(2, 1)
     return (left[src][:, None] + right[dst]).relu() @ weight + bias
+
+
+def memory_read(message, cell, active, nodes):
+    return message[nodes], cell[nodes], active[nodes]
+
+
+def memory_write(
+    message,
+    cell,
+    active,
+    last_time,
+    nodes,
+    new_hidden,
+    new_cell,
+    src_rows,
+    dst_rows,
+    t,
+    features,
+    frequencies,
+    both_ends,
+    part,
+    parts,
+):
+    received = {}
+    for event, ends in enumerate(zip(src_rows.tolist(), dst_rows.tolist(), strict=True)):
+        for own, other in (ends, ends[::-1])[: 1 + both_ends]:
+            received.setdefault(int(nodes[own]), []).append((own, other, event))
+    for node, rows in received.items():
+        if node % parts == part:
+            own, others, events = (list(column) for column in zip(*rows, strict=True))
+            gaps = (t[events] - last_time[node]).double()
+            encoded = (gaps[:, None] * frequencies).cos() * active[node]
+            means = torch.cat((new_hidden[others], encoded, features[events]), 1).mean(0)
+            message[node], cell[node] = torch.cat((new_hidden[own[0]], means)), new_cell[own[0]]
+            active[node], last_time[node] = True, t[events].max()
+
+
+def adam_step(weights, mean, square, steps, first_grad, second_grad, rate, weight_decay):
+    optimizer = torch.optim.AdamW([weights], float(rate), weight_decay=weight_decay, foreach=False)
+    moments = {"step": steps.double().cpu(), "exp_avg": mean, "exp_avg_sq": square}
+    optimizer.state[weights] = moments
+    weights.grad = torch.cat((first_grad.flatten(), second_grad.flatten()))
+    optimizer.step()
+    steps += 1
+
+
+def _profile_before(rows, stamps, node, time):
+    """Six vectors: last sent and received, usually sent and received, and the senders' last two."""
+    return rows[node, int(stamps[node, 0] >= time), :-2].unflatten(0, (6, -1))
+
+
+def _profile_to_edit(rows, stamps, node, time):
+    if stamps[node, 0] < time:
+        rows[node, 1] = rows[node, 0]
+    stamps[node, 0] = time
+    return rows[node, 0].clone() if stamps[node, 1] == time else rows[node, 0]
+
+
+def _profile_send(rows, stamps, src, dst, time, values):
+    for side, node in enumerate((src, dst)):
+        row = _profile_to_edit(rows, stamps, node, time)
+        vectors = row[:-2].unflatten(0, (6, -1))
+        row[side - 2] += 1
+        rate = max(0.05, 1 / row[side - 2].item())
+        vectors[side] = values
+        vectors[2 + side].lerp_(values, rate)
+        if side:
+            vectors[4:].lerp_(_profile_before(rows, stamps, src, time)[:2], rate)
+
+
+def edge_profiles_advance(
+    rows, stamps, src, dst, time, features, query_src, query_dst, query_time, undirected
+):
+    out = rows.new_empty(*query_dst.shape, 8 + 4 * features.shape[1])
+    queries = [(now, False, row) for row, now in enumerate(query_time.tolist())]
+    events = [(now, True, row) for row, now in enumerate(time.tolist())]
+    for now, is_event, row in sorted(queries + events):
+        if is_event:
+            for ends in [(src[row], dst[row]), (dst[row], src[row])][: 1 + undirected]:
+                _profile_send(rows, stamps, *ends, now, features[row])
+            continue
+        source = _profile_before(rows, stamps, query_src[row], now)
+        for column, node in enumerate(query_dst[row]):
+            candidate = _profile_before(rows, stamps, node, now)
+            left, right = source[[0, 1, 0, 2]], candidate[[4, 5, 3, 3]]
+            matches = (left * right).sum(1).asinh(), (left - right).square().sum(1).log1p()
+            shown = torch.stack(matches, 1).flatten(), source[0], *candidate[[4, 3, 1]]
+            out[row, column] = torch.cat(shown)
+    return out
+
+
+def edge_profiles_delete(rows, stamps, nodes, time):
+    for node in nodes:
+        _profile_to_edit(rows, stamps, node, time).zero_()
+        stamps[node, 1] = time
