@@ -5,7 +5,7 @@ from typing import Any
 
 # A key is a `--model`, with `/PRESET` after it for any preset but the default.
 NETWORKS = {
-    "dgnn-mn": "dgnn_mn.Correction",
+    "dgnn-mn": "online_dgnn_mn.OnlineDGNNMN",
     "dgnn-mn/paper": "dgnn_mn.DGNNMN",
     "tgn": "tgn.TGN",
     "apan": "apan.APAN",

@@ -71,6 +71,10 @@ class PastPairs:
         self._pair = pd.factorize(src * (dst.max() + 1) + dst)[0]
         self._first_row = np.flatnonzero(np.diff(np.maximum.accumulate(self._pair), prepend=-1))
 
+    def repeats(self, rows: slice) -> np.ndarray:
+        """Whether each event's pair has met at an earlier time."""
+        return self._time[self._first_row[self._pair[rows]]] < self._time[rows]
+
     def draw(
         self, rows: slice, batch_size: int, rng: np.random.Generator, first_seen_from: int = 0
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -102,3 +106,32 @@ class PastPairs:
             np.where(chosen < 0, NO_NEGATIVE, end[chosen]) for end in (self._src, self._dst)
         )
         return src, dst
+
+
+class PastPartners:
+    """When each source first met each of its destinations."""
+
+    def __init__(
+        self, src: np.ndarray, dst: np.ndarray, time: np.ndarray, undirected: bool = False
+    ) -> None:
+        if undirected:
+            src, dst, time = (
+                np.stack((src, dst), 1).ravel(),
+                np.stack((dst, src), 1).ravel(),
+                time.repeat(2),
+            )
+        self._keys, first = np.unique(src << 32 | dst, return_index=True)
+        self._since = time[first]
+
+    def have_met(self, src: np.ndarray, candidates: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """Whether each source [n] has met its `candidates` [n, c] strictly before `time` [n]."""
+        if candidates.shape[1] > 64:  # A source's few partners are quicker to mark than to search.
+            spans = self._keys.searchsorted(np.stack((src, src + 1), 1) << 32)
+            met = np.empty(candidates.shape, bool)
+            for row, (start, stop) in enumerate(spans):
+                partners = self._keys[start:stop][self._since[start:stop] < time[row]] & 0xFFFFFFFF
+                met[row] = np.isin(candidates[row], partners, kind="table")
+            return met
+        keys = src[:, None] << 32 | candidates
+        places = self._keys.searchsorted(keys).clip(max=len(self._keys) - 1)
+        return (self._keys[places] == keys) & (self._since[places] < time[:, None])

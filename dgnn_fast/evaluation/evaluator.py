@@ -120,10 +120,14 @@ class Evaluator:
         if protocol.name != "tgb":
             metrics = protocol.discriminate(replay, batch)
             return {**metrics, **protocol.record(protocol.sampling, batch)}
-        rivals = protocol.rivals() if self._tgb is None else self._tgb_negatives(protocol, part)
-        metrics = protocol.rank(replay, rivals, batch)
+        against = (
+            protocol.ranking_negatives()
+            if self._tgb is None
+            else self._tgb_negatives(protocol, part)
+        )
+        metrics = protocol.rank(replay, against, batch)
         replay.feed(protocol.split.end)
-        return {**metrics, **protocol.record(rivals.description, batch)}
+        return {**metrics, **protocol.record(against.description, batch)}
 
     def _tgb_negatives(self, protocol: Protocol, part: str) -> ListedNegatives:
         dataset: Any = self._tgb
@@ -131,7 +135,7 @@ class Evaluator:
         if sampler.eval_set.get(part) is None:
             getattr(dataset, f"load_{part}_ns")()
 
-        def lists(rows: slice) -> list[list[int]]:
+        def lists(rows: np.ndarray) -> list[list[int]]:
             asked = events[rows]
             key = self._terms(asked.src, asked.dst, asked.time)
             return sampler.query_batch(*key, split_mode=part)

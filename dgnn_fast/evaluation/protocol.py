@@ -10,20 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from dgnn_fast.data.negatives import NO_NEGATIVE, PastPairs, Positives
+from dgnn_fast.data.clock import Clock
+from dgnn_fast.data.negatives import NO_NEGATIVE, PastPairs, PastPartners, Positives
 from dgnn_fast.data.splits import Split, hold_out_nodes, split_by_time, touched
 from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.errors import InputError
-from dgnn_fast.evaluation import metrics
-from dgnn_fast.evaluation.ranking import RankingNegatives, choose_negatives
+from dgnn_fast.evaluation import metrics, ranking
+from dgnn_fast.evaluation.on_the_way import AskedAhead, RankedSample
+from dgnn_fast.evaluation.ranking import RankingNegatives, choose_negatives, ranking_metrics
 from dgnn_fast.evaluation.replay import EVENTS_PER_CALL, Replay, Scorer
 from dgnn_fast.settings import Settings
 
 BATCH = 200
 MAX_VALIDATION_EVENTS = 100_000
 
+# Pairs from the past say something only beside events that repeat a pair too. DyGLib compares them
+# with all events, so there most must repeat.
+LEAST_REPEATS = {"default": 0.05, "tgb": 0.05, "dyglib": 0.5}
+
 # One generator for each use, so that no draw depends on which others were made.
-_HOLD_OUT, _VALIDATION, _TEST = range(3)
+_HOLD_OUT, _VALIDATION, _TEST, _RANKED = range(4)
 
 
 @dataclass(frozen=True)
@@ -54,8 +60,10 @@ class Protocol:
         split: Split | None = None,
         known: np.ndarray | None = None,
         destinations: np.ndarray | None = None,
+        clock: Clock | None = None,
     ) -> None:
         self.name, self.seed = settings.protocol, settings.seed
+        self.clock, self._whole = clock or Clock(0), known is None
         self.stream, self.num_nodes, self.undirected = stream, num_nodes, undirected
         self.split = split or split_by_time(stream.time, settings.validation, settings.test)
         self.train_rows: slice | np.ndarray = self.split.train
@@ -96,28 +104,37 @@ class Protocol:
         return self.validation_ap(offsets + replay.ask(self.validation_queries))
 
     def test(
-        self, scorer: Scorer, *, reset: bool = True, batch: int | None = None
+        self, scorer: Scorer, *, reset: bool = True, batch: int | None = None, seen: int = 0
     ) -> dict[str, Any]:
-        """Replay the whole stream and return the test figures: {} if there is no test part.
+        """Replay the stream and return the test metrics: {} if there is no test part.
 
-        A figure with nothing to cover is None. Beside the figures stand `protocol`, `negatives`
-        and `freshness`, as text, and the points of `precision_recall`. With `batch`, history stops
-        at the start of each batch of test events. The scorer ends having seen every event.
+        A metric with nothing to cover is None. Beside the metrics stand `protocol`, `negatives`,
+        `freshness`, `ranking` and `ahead`, as text, and the points of `precision_recall`. With
+        `batch`, history stops at the start of each batch of test events. The scorer may have `seen`
+        some events already, and ends having seen all.
         """
-        if reset:
+        if reset and not seen:
             scorer.reset()
-        replay = Replay(scorer, self.stream)
+        replay = Replay(scorer, self.stream, seen)
         replay.feed(self.split.validation_end)
         if self.split.validation_end == self.split.end:
             return {}
-        ranking: dict[str, float] = {}
+        later: list[RankedSample | AskedAhead] = []
+        ranked: dict[str, Any] = {}
         negatives = self.sampling
         if self.name == "tgb":
-            rivals = self.rivals()
-            negatives += f"; for mrr, {rivals.description}"
-            ranking = self.rank(self._branch(replay), rivals, batch)
-            ranking["batched_mrr"] = self.rank(self._branch(replay), rivals, BATCH)["mrr"]
-        return {**ranking, **self.discriminate(replay, batch), **self.record(negatives, batch)}
+            against = self.ranking_negatives()
+            negatives += f"; for mrr, {against.description}"
+            ranked = self.rank(self._branch(replay), against, batch)
+            ranked["batched_mrr"] = self.rank(self._branch(replay), against, BATCH)["mrr"]
+        elif not batch:
+            later.append(RankedSample(self, replay, self._rng(_RANKED)))
+        if not batch:
+            later.append(AskedAhead(self, replay, self._test_negatives[""].dst))
+        found = self.discriminate(replay, batch) | ranked
+        for part in later:
+            found |= part.metrics()
+        return found | self.record(negatives, batch)
 
     @property
     def sampling(self) -> str:
@@ -132,18 +149,20 @@ class Protocol:
             freshness = f"the events before the query's batch of {batch}"
         return {"protocol": self.name, "negatives": negatives, "freshness": freshness}
 
-    def rivals(self) -> RankingNegatives:
+    def ranking_negatives(self, most: int | None = None) -> RankingNegatives:
         events = self.stream[self.split.test]
-        return choose_negatives(events, self._positives(events, self.destinations), self.seed)
+        most = most or ranking.MAX_RANKED_PAIRS // len(events)
+        return choose_negatives(events, self._positives(events, self.destinations), self.seed, most)
 
     def rank(
-        self, replay: Replay, rivals: RankingNegatives, batch: int | None = None
-    ) -> dict[str, float]:
-        """MRR, from one pass over the test part."""
-        ranks = np.empty(len(rivals.events))
+        self, replay: Replay, against: RankingNegatives, batch: int | None = None
+    ) -> dict[str, Any]:
+        """Ranking metrics, from one pass over the test part."""
+        every, ranks = np.arange(len(against.events)), []
         for rows, stop in self._blocks(batch):
-            ranks[rows] = rivals.ranks(rows, partial(replay.ask, ranking=True, stop=stop))
-        return {"mrr": float(np.mean(1 / ranks)), "hits_at_10": float(np.mean(ranks <= 10))}
+            ask = partial(replay.ask, ranking=True, stop=stop)
+            ranks.append(against.ranks(every[rows], ask, self.past_partners))
+        return ranking_metrics(np.concatenate(ranks))
 
     def discriminate(self, replay: Replay, batch: int | None = None) -> dict[str, Any]:
         """AP and AUC against every kind of negative, from one pass over the test part."""
@@ -170,6 +189,13 @@ class Protocol:
                 figures["precision_recall"] = metrics.precision_recall(*_with_truth(*pairs.T))
         return figures
 
+    @cached_property
+    def past_partners(self) -> PastPartners | None:
+        """None where the stream is only the end of what a scorer has seen."""
+        if not self._whole:
+            return None
+        return PastPartners(self.stream.src, self.stream.dst, self.stream.time, self.undirected)
+
     def _blocks(self, batch: int | None) -> Iterator[tuple[slice, int | None]]:
         """Rows of the test part, and the row of the stream at which their history stops."""
         first, step = self.split.validation_end, batch or EVENTS_PER_CALL
@@ -194,15 +220,17 @@ class Protocol:
 
         past = PastPairs(self.stream.src, self.stream.dst, self.stream.time, self.undirected)
         sources = np.flatnonzero(touched(self.num_nodes, self.stream.src))
+        repeats = past.repeats(self.split.test)
+        covered = every if self.name == "dyglib" else np.flatnonzero(repeats)
+        if repeats.mean() < LEAST_REPEATS[self.name]:
+            covered = slice(0)
         for prefix, since in (("historical_", 0), ("inductive_", self.split.validation_end)):
             src, dst = past.draw(self.split.test, BATCH, rng, first_seen_from=since)
-            short = np.flatnonzero(dst < 0)
             if self.name == "dyglib":
+                short = np.flatnonzero(dst < 0)
                 src[short] = rng.choice(sources, len(short))
                 dst[short] = rng.choice(self.destinations, len(short))
-            else:
-                src[short], dst[short] = events.src[short], random[short]
-            kinds[prefix] = Negatives(src, dst, every)
+            kinds[prefix] = Negatives(src, dst, covered)
         return kinds
 
     def _random(

@@ -7,4 +7,5 @@ from .dedgcn import DEDGCN as DEDGCN
 from .dgnn_mn import DGNNMN as DGNNMN
 from .embedding import EmbeddingModel as EmbeddingModel
 from .history_head import HistoryHead as HistoryHead
+from .online_dgnn_mn import OnlineDGNNMN as OnlineDGNNMN
 from .tgn import TGN as TGN

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor
 
+from dgnn_fast.models.undo import Undo
 from dgnn_fast.nn.state import NodeState
 
 
@@ -23,7 +24,7 @@ class StreamModel(NodeState):
     The constructor takes `num_nodes` first. It also gets whichever of these it names: `edge_dim`,
     `node_features` ([nodes, dim] or None), `time_scales` (the shortest and longest gap worth
     telling apart), `seed`, and the options `width`, `dropout`, `mails`, `neighbors`, `hops`,
-    `decay`, `memory` and `positions`.
+    `decay`, `memory`, `positions`, `batch_size` and `learning_rate`.
 
     Keep temporal state in the modules of `dgnn_fast.nn`, or in buffers from `add_rows`; `reset` and
     `grow` then need no code. Any other state must be in `state_dict`, and needs both of them.
@@ -44,6 +45,11 @@ class StreamModel(NodeState):
     fresh = False
     # Whether a training step never waits for the device, so that a CUDA graph can replay it.
     capturable = False
+    # A network that learns by itself, inside `observe`, names here the columns of its method
+    # `pair_features`, which is called as `forward` is. `fit` then trains only a head on them.
+    feature_names: tuple[str, ...] = ()
+    # While this is set, `observe` must `keep` in it whatever it changes beyond the rows of `reach`.
+    undo: Undo | None = None
 
     def __init__(self, num_nodes: int = 0) -> None:
         super().__init__(num_nodes)

@@ -125,9 +125,3 @@ class DGNNMN(EmbeddingModel):
     def share(self, part: int, parts: int) -> bool:
         self._share = part, parts
         return True
-
-
-class Correction(DGNNMN):
-    """Preset `default`: the same network, trained more briefly."""
-
-    defaults: ClassVar[dict[str, Any]] = EmbeddingModel.defaults | {"epochs": 30, "patience": 2}

@@ -2,6 +2,7 @@
 
 from .encodings import TimeEncoder as TimeEncoder
 from .evolving_gcn import EvolvingGCN as EvolvingGCN
+from .fresh_ring import FreshRing as FreshRing
 from .graph_window import Graph as Graph
 from .graph_window import GraphWindow as GraphWindow
 from .layers import MLP as MLP

@@ -24,6 +24,8 @@ from .pair_history import pair_history_reserve as pair_history_reserve
 from .pair_history import pair_history_state as pair_history_state
 from .pair_history import pair_history_update as pair_history_update
 from .pairs import pair_logits as pair_logits
+from .ring import ring_attention as ring_attention
 from .segment import distinct as distinct
 from .segment import segment_mean as segment_mean
+from .sparse import sparse_adagrad as sparse_adagrad
 from .unit_rows import unit_rows as unit_rows

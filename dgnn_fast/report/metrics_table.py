@@ -14,6 +14,9 @@ MEANINGS = {
     "mrr": "mean reciprocal rank",
     "batched_mrr": "MRR with history stopped at each batch's start",
     "hits_at_10": "share of true partners ranked in the top 10",
+    "ndcg_at_10": "the same, with lower places counting less",
+    "new_pair_hits_at_10": "hits@10 of first meetings, among the nodes not yet met",
+    "ahead_ap": "AP when asked up to a period ahead of the state",
     "map": "mean over snapshots of the AP over pairs",
     "micro_f1": "share of labels predicted rightly",
     "macro_f1": "mean F1 of the classes",
@@ -45,5 +48,5 @@ def metrics_notes(metrics: dict[str, Any]) -> list[str]:
     test = metrics.get("test") or {}
     notes = [f"{name}: {value}" for name, value in test.items() if isinstance(value, str)]
     if metrics.get("correction_kept") is False:
-        notes.append("DGNN-MN gained nothing on validation, so pair history alone scores links")
+        notes.append("the network gained nothing on validation, so pair history alone scores links")
     return notes

@@ -12,6 +12,7 @@ from dgnn_fast.errors import InputError
 from dgnn_fast.evaluation import ranking as protocol_ranking
 from dgnn_fast.evaluation import replay as protocol_replay
 from dgnn_fast.evaluation.protocol import Protocol
+from dgnn_fast.evaluation.trending import Trending
 from dgnn_fast.settings import Settings
 
 PROTOCOLS = ("default", "dyglib", "tgb")
@@ -75,7 +76,7 @@ def test_figures_do_not_depend_on_the_size_of_calls(stream, name, monkeypatch):
 @pytest.mark.parametrize("name", ["default", "dyglib"])
 def test_ap_is_pooled_or_a_mean_over_batches_of_200(stream, name):
     protocol, scorer = protocol_of(stream, name), PairCounter()
-    figures = protocol.test(scorer)
+    figures = protocol.discriminate(protocol_replay.Replay(scorer, stream))
     test, trained = stream[protocol.split.test], {*protocol.train.src, *protocol.train.dst}
     (asked,) = scorer.asked
     answers = zip(asked.src, asked.dst[:, 0], asked.time, strict=True)
@@ -85,11 +86,16 @@ def test_ap_is_pooled_or_a_mean_over_batches_of_200(stream, name):
 
     new = [not {src, dst} <= trained for src, dst in zip(test.src, test.dst, strict=True)]
     scores = {"ap": [], "new_node_ap": [], "historical_ap": [], "inductive_ap": []}
-    for *event, is_new in zip(test.src, test.dst, test.time, new, strict=True):
+    drawn = protocol._test_negatives["inductive_"].dst >= 0
+    for *event, is_new, has_inductive in zip(
+        test.src, test.dst, test.time, new, drawn, strict=True
+    ):
         assert next(answers) == tuple(event)
-        for figure in [figure for figure in scores if is_new or figure != "new_node_ap"]:
+        present = {"new_node_ap": is_new, "inductive_ap": has_inductive}
+        for figure in [figure for figure in scores if present.get(figure, True)]:
             src, dst, time = negative = next(answers)
-            scores[figure].append([count(*event), count(*negative)])
+            if figure in ("ap", "new_node_ap") or name == "dyglib" or count(*event):
+                scores[figure].append([count(*event), count(*negative)])
             if figure in ("ap", "new_node_ap"):
                 assert src == event[0] and dst in (stream.dst if figure == "ap" else test.dst[new])
             if name == "default":
@@ -128,6 +134,40 @@ def test_ranking_past_the_limit_is_sampled_and_says_so(stream, monkeypatch):
     sampled = protocol_of(stream, "tgb").test(PairCounter())
     assert "all 40" in exact["negatives"] and "20 sampled of 40" in sampled["negatives"]
     assert exact["mrr"] < sampled["mrr"] < 1
+
+
+def test_rankings_the_ap_ahead_and_trending_match_their_definitions(stream):
+    protocol = protocol_of(stream)
+    test, pool = stream[protocol.split.test], np.unique(stream.dst)
+    found, trending = protocol.test(PairCounter()), protocol.test(Trending(stream))
+    ranks, new_ranks, trending_ranks, ahead = [], [], [], []
+    period, negatives = np.ptp(test.time) / 10, protocol._test_negatives[""].dst
+    for src, dst, time, negative in zip(test.src, test.dst, test.time, negatives, strict=True):
+        own, older = stream.src == src, stream.time < time
+        counts = np.bincount(stream.dst[own & older], minlength=pool[-1] + 1)
+        others = [dst, *np.setdiff1d(pool, stream.dst[own & (stream.time == time)])]
+        ranks.append(rankdata(-counts[others])[0])
+        if not counts[dst]:
+            new_ranks.append((1 + np.sum(counts[others] == 0)) / 2)
+        lately = np.bincount(stream.dst[older][-256:], minlength=len(counts))
+        trending_ranks.append(rankdata(-lately[others])[0])
+        known = own & (stream.time < time - (time - test.time[0]) % period)
+        ahead += [np.sum(stream.dst[known] == dst), np.sum(stream.dst[known] == negative)]
+    ranks = np.array(ranks)
+    assert found["mrr"] == pytest.approx(np.mean(1 / ranks))
+    assert found["ndcg_at_10"] == pytest.approx(np.mean((ranks <= 10) / np.log2(1 + ranks)))
+    assert found["new_pair_hits_at_10"] == pytest.approx(np.mean(np.array(new_ranks) <= 10))
+    assert found["ahead_ap"] == pytest.approx(average_precision_score([1, 0] * len(test), ahead))
+    assert trending["mrr"] == pytest.approx(np.mean(1 / np.array(trending_ranks)))
+
+
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_pairs_from_the_past_are_no_test_where_few_pairs_repeat(name):
+    ends = np.random.default_rng(0).integers(300, size=(2, 2000))
+    found = protocol_of(stream_of(*ends, np.arange(2000)), name).test(
+        Trending(stream_of(*ends, np.arange(2000)))
+    )
+    assert found["historical_ap"] is found["inductive_ap"] is None
 
 
 def test_validation_never_shows_the_test_part(stream):

@@ -16,8 +16,14 @@ SNAPSHOTS = {"model": "dedgcn", "every": 25, "width": 8, "window": 2, "epochs": 
 KINDS = {
     "default": NETWORK,
     "paper": {**NETWORK, "preset": "paper", "learning_rate": 0.03, "epochs": 4},
-    "corrected": {**NETWORK, "learning_rate": 0.03},
-    "corrected, refit": {**NETWORK, "learning_rate": 0.03, "refit": True},
+    "corrected": {**NETWORK, "preset": "paper", "history": True, "learning_rate": 0.03},
+    "corrected, refit": {
+        **NETWORK,
+        "preset": "paper",
+        "history": True,
+        "learning_rate": 0.03,
+        "refit": True,
+    },
     "history": {"model": "history", "epochs": 1},
     "edgebank": {"model": "edgebank"},
     "edge labels": {**NETWORK, "task": "edge", "label_delay": 3},

@@ -123,7 +123,7 @@ def test_seeds_give_the_mean_and_the_first_seeds_model():
 @pytest.mark.parametrize(
     "options, named",
     [
-        ({"model": "tgn"}, "--model must be"),
+        ({"model": "jodie"}, "--model must be"),
         ({"epochs": 0}, "--epochs"),
         ({"epochs": 1.5}, "--epochs"),
         ({"learning_rate": float("nan")}, "--learning-rate"),

@@ -20,7 +20,9 @@ from dgnn_fast.training.stream import examples as history_examples
 from dgnn_fast.training.stream.pipeline import train_stream
 
 SMALL = {"width": 16, "epochs": 2}
+CORRECTED = {**SMALL, "preset": "paper", "history": True}
 MODELS = {
+    "corrected": CORRECTED,
     "default": SMALL,
     "paper": {**SMALL, "preset": "paper"},
     "history": {"model": "history"},
@@ -86,9 +88,9 @@ def test_history_beats_edgebank_at_both_outputs(events):
         assert metrics["test"][figure] > metrics["baselines"]["edgebank"][figure] + 0.05
 
 
-def test_the_default_learns_what_only_edge_features_tell():
+def test_edge_profiles_tell_what_only_edge_features_tell():
     events = generate.feature_stream(3000, 60)
-    alone, default = train(events, model="history"), train(events, refit=True, **SMALL)
+    alone, default = train(events, model="history"), train(events, refit=True, **CORRECTED)
     assert default.metrics["edge_features_kept"]
     assert default.metrics["test"]["ap"] > alone.metrics["test"]["ap"] + 0.05
     loaded = StreamPredictor.from_state_dict(default.predictor.state_dict())
@@ -100,14 +102,14 @@ def test_features_that_are_noise_leave_the_history_head(events):
         **{f"f{i}": torch.randn(len(events)).numpy() for i in range(8)}
     )
     noisy = read_events(noisy)
-    alone, default = train(noisy, model="history", epochs=2), train(noisy, **SMALL)
+    alone, default = train(noisy, model="history", epochs=2), train(noisy, **CORRECTED)
     assert default.metrics["edge_features_kept"] is False
     heads = (run.predictor.head.state_dict() for run in (alone, default))
     torch.testing.assert_close(*heads, rtol=0, atol=0)
 
 
 def test_embeddings_are_trained_whole_and_leave_the_scores_to_history(events):
-    alone, run = train(events, model="history", epochs=2), train(events, task="embed", **SMALL)
+    alone, run = train(events, model="history", epochs=2), train(events, task="embed", **CORRECTED)
     assert np.array_equal(*(final_scores(r.predictor, events) for r in (alone, run)))
     assert run.predictor.network.embed(np.arange(10)).std(axis=0).min() > 0
 
@@ -126,7 +128,7 @@ def test_the_weights_do_not_depend_on_the_test_part(events):
 
 @pytest.mark.parametrize("stage", ["history", "dgnn-mn", "refit-history"])
 def test_a_resumed_run_ends_as_an_unbroken_one(events, stage):
-    hooks, settings = Checkpoints(stage), {**SMALL, "refit": True}
+    hooks, settings = Checkpoints(stage), {**CORRECTED, "refit": True}
     with pytest.raises(KeyboardInterrupt):
         train(events, hooks, **settings)
     resumed, unbroken = train(events, hooks, **settings), train(events, **settings)

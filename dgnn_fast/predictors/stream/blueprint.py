@@ -15,6 +15,7 @@ from dgnn_fast.settings import Settings, flag
 
 # The settings that go to a network's constructor.
 OPTIONS = ("width", "dropout", "mails", "neighbors", "hops", "decay", "memory", "positions")
+TRAINING_OPTIONS = ("batch_size", "learning_rate")  # These act whether it names them or not.
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,11 @@ class Blueprint:
             "time_scales": [span * 1e-6, span * 10],  # so that the unit of time cannot matter
             "seed": settings.seed,
         }
-        for name in OPTIONS:
+        for name in OPTIONS + TRAINING_OPTIONS:
             value = getattr(settings, name)
             if name in named:  # A default is recorded too, so that changing it cannot break a run.
                 config[name] = named[name].default if value is None else value
-            elif value is not None:
+            elif value is not None and name in OPTIONS:
                 raise InputError(f"{flag(name, value)} has no effect on this network; leave it out")
         if missing := [name for name, value in config.items() if value is inspect.Parameter.empty]:
             raise InputError(

@@ -61,12 +61,12 @@ class History:
             if self.profiles:
                 _advance_profiles(self.profiles, piece, _NO_QUERIES)
 
-    def features(self, events: Stream, queries: Queries) -> Tensor:
-        """A `Step` that gives [n, candidates, dim]."""
-        features = self.ask_pairs(events, queries)[0].log1p_()
-        if not self.profiles:
-            return features
-        return torch.cat((features, _advance_profiles(self.profiles, events, queries)), dim=2)
+    def features(self, events: Stream, queries: Queries) -> list[Tensor]:
+        """Take in `events`, and give [n, candidates, dim] from pair history and any profiles."""
+        features = [self.ask_pairs(events, queries)[0].log1p_()]
+        if self.profiles:
+            features.append(_advance_profiles(self.profiles, events, queries))
+        return features
 
     def ask_pairs(
         self, events: Stream, queries: Queries, *, recency_only: bool = False, partners: int = 0

@@ -16,6 +16,7 @@ from dgnn_fast.predictors.stream.history import History, in_pieces
 from dgnn_fast.predictors.stream.network import NetworkScorer
 
 CERTAIN = np.float32(10)  # EdgeBank says yes or no; a finite logit stands for each.
+SEARCHED = 1024
 _NOTHING = np.empty((0, 0), np.float32)
 
 
@@ -26,7 +27,8 @@ def with_spare_nodes(num_nodes: int) -> int:
 
 @dataclass
 class LinkScorer:
-    """The `head` reads `history`, and the network's logit adds to its own.
+    """The `head` reads `history`. It also reads a network that offers features; the logit of any
+    other network adds to the head's.
 
     With a `window` in place of a head, this is EdgeBank (Poursafaei et al. 2022): a pair will meet
     if it has met within that latest share of all events.
@@ -60,17 +62,23 @@ class LinkScorer:
 
             with torch.no_grad():
                 logits.append(in_pieces(step, self._take_in, events, queries))
-        if self.network and self.network_scores:
-            logits.append(self.network.advance(events, queries))
-        elif self.network and events:
-            self.network.advance(events)
+        if self.network and not self.network.network.feature_names:
+            if self.network_scores:
+                logits.append(self.network.advance(events, queries))
+            elif events:
+                self.network.advance(events)
         return sum(logits[1:], logits[0])
 
     def logits(self, queries: Queries, ranking: bool = False) -> np.ndarray:
         return self.advance(None, queries, ranking=ranking)
 
     def likeliest(self, src: int, time: float, nodes: np.ndarray) -> np.ndarray:
-        return nodes[:0]
+        """Those of `nodes` that the network's vectors favour."""
+        if not (self.network and hasattr(self.network.network, "search")):
+            return nodes[:0]
+        queries = Queries(np.array([src]), nodes[None], np.array([time]))
+        scores = self.network.ask("search", None, queries)[0]
+        return nodes[scores.topk(min(SEARCHED, len(nodes))).indices.numpy()]
 
     def features(
         self, events: Stream | None, queries: Queries, dtype: torch.dtype = torch.float32
@@ -125,9 +133,35 @@ class LinkScorer:
         return [part for part in (self.history, self.network) if part is not None]
 
     def _features(self, events: Stream, queries: Queries) -> Tensor:
-        assert self.history is not None
-        return self.history.features(events, queries)
+        """Edge profiles come last, so that a head may do without them."""
+        parts = self.history.features(events, queries) if self.history else []
+        if self.network and self.network.network.feature_names:
+            parts.insert(1, self.network.ask("pair_features", events or None, queries))
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 2)
 
     def _take_in(self, events: Stream) -> None:
-        assert self.history is not None
-        self.history.advance(events)
+        if self.history:
+            self.history.advance(events)
+        if self.network and self.network.network.feature_names:
+            self.network.advance(events)
+
+
+class FeatureReader:
+    """A `Scorer` that answers with what a head would read, in float16."""
+
+    def __init__(self, links: LinkScorer) -> None:
+        self.links = links
+        history, network = links.history, links.network
+        self.dim = len(network.network.feature_names) if network else 0
+        if history:
+            self.dim += history.pairs.dim + (history.profiles.dim if history.profiles else 0)
+
+    def reset(self) -> None:
+        self.links.reset()
+
+    def advance(
+        self, events: Stream | None, queries: Queries | None = None, *, ranking: bool = False
+    ) -> np.ndarray:
+        if queries is None:
+            return self.links.advance(events)
+        return self.links.features(events, queries, torch.float16)

@@ -17,6 +17,7 @@ from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.models.base import Batch, StreamModel
 from dgnn_fast.models.embedding import EmbeddingModel
+from dgnn_fast.models.undo import Undo
 from dgnn_fast.nn import RecentNeighbors
 from dgnn_fast.predictors.stream.blueprint import Blueprint
 from dgnn_fast.predictors.stream.cache import MAX_IDS, NodeCache
@@ -78,7 +79,7 @@ class NetworkScorer:
         """Go on from the network's present weights and state, with nothing pending."""
         network = self.network.eval()
         self._pending = Pending(self.blueprint.config["edge_dim"])
-        self._undo: tuple[Tensor | None, Any] | None = None
+        self._undo: Undo | dict[str, Any] | None = None
         cached = isinstance(network, EmbeddingModel)
         self._sides = NodeCache(network.scorer.sides.bias) if cached else None  # type: ignore[union-attr,arg-type]
 
@@ -106,6 +107,13 @@ class NetworkScorer:
         if self._sides and events is None and small:
             return self._ask_cache(self._sides, queries)
         return self._to_host(self._ask(events, queries, self.network))
+
+    def ask(self, method: str, events: Stream | None, queries: Queries) -> Tensor:
+        """As `advance`, for another method of the network that is called as `forward` is."""
+        answers = self._ask(events, queries, getattr(self.network, method))
+        if answers.is_cuda:
+            ops.check_indices(answers.device)
+        return answers.cpu()
 
     def embeddings(self, events: Stream | None, nodes: np.ndarray, time: np.ndarray) -> np.ndarray:
         """As `advance`, but gives the embeddings [n, c, width] of `nodes` [n, c] at `time` [n]."""
@@ -241,28 +249,28 @@ class NetworkScorer:
 
     @torch.no_grad()
     def _preview(self) -> None:
-        pending = self._pending
-        if self._undo is None and (len(pending) or pending.edits):
-            if (nodes := self.network.reach(self._batch(pending.events()))) is None:
-                self._undo = None, copy.deepcopy(self.network.state_dict())
-            else:
-                nodes = torch.cat([nodes, *map(self._tensor, pending.edited_nodes())]).unique()
-                self._undo = nodes, [rows.index_select(0, nodes) for rows in self._rows()]
-            self._commit(pending.events(), pending.edits)
+        pending, network = self._pending, self.network
+        if self._undo is not None or not (len(pending) or pending.edits):
+            return
+        if (nodes := network.reach(self._batch(pending.events()))) is None:
+            self._undo = copy.deepcopy(network.state_dict())
+        else:
+            self._undo = network.undo = Undo()
+            nodes = torch.cat([nodes, *map(self._tensor, pending.edited_nodes())]).unique()
+            self._undo.keep(nodes, *(rows for part in network.states() for rows in part.rows()))
+        self._commit(pending.events(), pending.edits)
+        network.undo = None
 
     def _roll_back(self) -> None:
-        if self._undo is not None:
-            (nodes, saved), self._undo = self._undo, None
-            if nodes is None:
-                self.network.load_state_dict(saved)
-            else:
-                for rows, before in zip(self._rows(), saved, strict=True):
-                    rows.index_copy_(0, nodes, before)
-            if self._sides:
-                self._sides.clear()
-
-    def _rows(self) -> list[Tensor]:
-        return [rows for state in self.network.states() for rows in state.rows()]
+        if self._undo is None:
+            return
+        if isinstance(self._undo, Undo):
+            self._undo.restore()
+        else:
+            self.network.load_state_dict(self._undo)
+        self._undo = None
+        if self._sides:
+            self._sides.clear()
 
     def _batch(self, events: Stream) -> Batch:
         return Batch(*map(self._tensor, vars(events).values()))

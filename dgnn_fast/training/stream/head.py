@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,13 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from dgnn_fast.data.stream import Stream
 from dgnn_fast.evaluation.protocol import Protocol
+from dgnn_fast.evaluation.replay import Replay
 from dgnn_fast.models.history_head import PROBABILITY, RANKING, HistoryHead
 from dgnn_fast.nn import PairHistory
 from dgnn_fast.nn.pair_history import DEFAULT_MAX_PAIRS
 from dgnn_fast.ops.pair_history import TIME_SCALES
-from dgnn_fast.predictors.stream.history import PAIRS_PER_PIECE, History
-from dgnn_fast.predictors.stream.links import LinkScorer, with_spare_nodes
-from dgnn_fast.predictors.stream.profiles import EdgeProfiles, fit_projection
+from dgnn_fast.predictors.stream.history import PAIRS_PER_PIECE
+from dgnn_fast.predictors.stream.links import FeatureReader, LinkScorer, with_spare_nodes
 from dgnn_fast.runtime import ranks
 from dgnn_fast.runtime.device import seeded
 from dgnn_fast.runtime.hooks import Hooks
@@ -31,6 +32,8 @@ Logs = dict[str, dict[str, Any]]
 
 STAGE, FEATURE_STAGE = "history", "edge features"
 LEAST_GAIN = 0.002  # In validation AP; less is within the noise between two trainings.
+
+WIDTH = 128
 EPOCHS = 4
 BATCH_EVENTS = 256
 LEAST_STEPS_PER_EPOCH = 64  # A short stream gets smaller batches.
@@ -60,38 +63,39 @@ def new_pair_history(
 
 
 def train_head(
-    train: Stream,
+    links: LinkScorer,
     pairs: PairHistory,
+    train: Stream,
     settings: Settings,
     hooks: Hooks,
     protocol: Protocol | None,
-    edge_features: bool,
     undirected: bool,
-) -> tuple[LinkScorer, Logs]:
-    """A scorer, reset, and the log of each head that was trained.
+) -> Logs:
+    """Give `links` a head, and return the log of each that was trained. It ends having seen `train`
+    and any validation part.
 
-    With `edge_features` a head that also reads them is trained. It is kept if it gains on the
-    validation part of `protocol`, or if there is no protocol.
+    Edge profiles are dropped unless a head that reads them gains on that part of `protocol`.
     """
-    widest, widths = LinkScorer(History(pairs)), {STAGE: pairs.dim}
-    if edge_features:
-        profiles = EdgeProfiles(pairs.num_nodes, fit_projection(train), undirected)
-        widest = LinkScorer(History(pairs, profiles))
-        widths = (widths if protocol else {}) | {FEATURE_STAGE: pairs.dim + profiles.dim}
-    hooks.progress(next(iter(widths)), 0, 1)
-    examples = collect_examples(widest, train, undirected, np.random.default_rng(settings.seed))
-    held_out = None
+    reader, history = FeatureReader(links), links.history
+    stage = settings.model_name if links.network else STAGE
+    widths = {stage: reader.dim}
+    if history and history.profiles and protocol:
+        widths = {stage: reader.dim - history.profiles.dim, FEATURE_STAGE: reader.dim}
+    hooks.progress(stage, 0, 1)
+    rng, started = np.random.default_rng(settings.seed), perf_counter()
+    examples = collect_examples(reader, pairs, train, undirected, rng)
+    seconds, held_out = perf_counter() - started, None
     if protocol:
-        widest.reset()
-        seen = protocol.stream[: protocol.split.validation_end]
-        held_out = torch.from_numpy(widest.features(seen, protocol.validation_queries)).flatten(
-            0, 1
-        )
-    widest.reset()
+        replay = Replay(reader, protocol.stream, protocol.split.train_end)
+        held_out = torch.from_numpy(replay.ask(protocol.validation_queries)).flatten(0, 1)
+        replay.feed(protocol.split.validation_end)
 
     def fit(stage: str, width: int) -> tuple[HistoryHead, Loop]:
         """A head on the first `width` features."""
-        head, read = HistoryHead(width), replace(examples, features=examples.features[..., :width])
+        head, read = (
+            HistoryHead(width, WIDTH),
+            replace(examples, features=examples.features[..., :width]),
+        )
         head.standardize_on(read.features[:: -(-len(read) // STANDARDIZING_EVENTS)].flatten(0, 1))
         optimizer = FlatAdam(head.parameters(), PEAK_RATE, weight_decay=WEIGHT_DECAY)
         epochs = min(settings.epochs or EPOCHS, EPOCHS)
@@ -101,23 +105,25 @@ def train_head(
             if protocol is None or held_out is None:
                 return None
             pieces = held_out[:, :width].split(PAIRS_PER_PIECE)
-            logits = torch.cat([head(piece)[:, PROBABILITY] for piece in pieces])
+            logits = torch.cat([head(piece.float())[:, PROBABILITY] for piece in pieces])
             return ranks.all_reduce_mean(protocol.validation_ap(logits.view(-1, 2).numpy()))
 
-        return head, Loop(stage, optimizer, hooks, epochs).run(
-            lambda epoch: _run_epoch(head, optimizer, read, settings, epoch, epochs), validate
-        )
+        return head, Loop(
+            stage, optimizer, hooks, epochs, settings.patience if links.network else None
+        ).run(lambda epoch: _run_epoch(head, optimizer, read, settings, epoch, epochs), validate)
 
-    logs, loops = Logs(), list[Loop]()
+    logs, to_beat = Logs(), None
     for stage, width in widths.items():
         with seeded(settings.seed):
             head, loop = fit(stage, width)
         logs[stage] = loop.log(len(examples))
-        if loops and loop.best_metric < loops[0].best_metric + LEAST_GAIN:
-            return LinkScorer(History(pairs), widest.head), logs
-        widest.head = head
-        loops.append(loop)
-    return widest, logs
+        if links.network:
+            logs[stage]["train_events_per_s"] = len(train) / seconds
+        if history and to_beat is not None and loop.best_metric < to_beat + LEAST_GAIN:
+            history.profiles = None
+        else:
+            links.head, to_beat = head, loop.best_metric
+    return logs
 
 
 def _run_epoch(

@@ -41,8 +41,12 @@ def new_network(
     blueprint = blueprint_for(train, node_features, settings)
     with seeded(settings.seed):  # The last node takes a step's padding.
         network = blueprint.build(with_spare_nodes(num_nodes), node_features)
-    if not any(parameter.requires_grad for parameter in network.parameters()):
+    if not network.feature_names and not any(
+        parameter.requires_grad for parameter in network.parameters()
+    ):
         raise InputError(f"{settings.model_name} has no parameter to train")
+    if network.feature_names and settings.precision != "float32":
+        raise InputError("--precision has no effect on this network; try --preset paper")
     batch_size = settings.batch_size or network.defaults["batch_size"]
     return NetworkScorer(network.to(choose_device(settings.device)), blueprint, batch_size)
 

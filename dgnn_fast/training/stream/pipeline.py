@@ -14,16 +14,18 @@ from dgnn_fast.data.splits import split_by_time
 from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.evaluation.protocol import BATCH, Protocol
 from dgnn_fast.evaluation.replay import Replay
+from dgnn_fast.evaluation.trending import Trending
 from dgnn_fast.predictors.base import as_stream
 from dgnn_fast.predictors.stream.history import History
 from dgnn_fast.predictors.stream.links import CERTAIN, LinkScorer
 from dgnn_fast.predictors.stream.network import NetworkScorer
 from dgnn_fast.predictors.stream.predictor import StreamPredictor
+from dgnn_fast.predictors.stream.profiles import EdgeProfiles, fit_projection
 from dgnn_fast.runtime.hooks import Hooks, PrefixedHooks
 from dgnn_fast.settings import LABEL_TASKS, Settings
 from dgnn_fast.training.labels import LabelTask
 from dgnn_fast.training.stream.budget import check_memory
-from dgnn_fast.training.stream.head import FEATURE_STAGE, Logs, new_pair_history, train_head
+from dgnn_fast.training.stream.head import FEATURE_STAGE, STAGE, Logs, new_pair_history, train_head
 from dgnn_fast.training.stream.network import LEAST_GAIN, blueprint_for, new_network, train_network
 
 EDGEBANK_WINDOWS = (1.0, 0.15)  # Its two published memories, as shares of the events so far.
@@ -51,7 +53,11 @@ def train_stream(
     metrics |= {name: last.get(name) for name in ("epochs", "best_epoch", "train_events_per_s")}
     if FEATURE_STAGE in logs and predictor.history:
         metrics["edge_features_kept"] = predictor.history.profiles is not None
-    if predictor.history and predictor.network and settings.task == "link":
+    if (
+        predictor.history
+        and settings.task == "link"
+        and len(logs.keys() & {STAGE, settings.model_name}) == 2
+    ):
         metrics["correction_kept"] = predictor.network_scores
 
     if settings.refit:
@@ -72,6 +78,7 @@ class _Job:
     edge_encoder: FeatureEncoder
     node_encoder: FeatureEncoder | None
     node_features: np.ndarray | None
+    seen: int = 0  # How many events the predictor has taken in when `train` ends.
 
     @classmethod
     def of(cls, events: Events, settings: Settings, hooks: Hooks) -> _Job:
@@ -82,7 +89,12 @@ class _Job:
         edge_encoder = FeatureEncoder.fit(events.features[split.train])
         stream = as_stream(events, edge_encoder)
         protocol = Protocol(
-            stream, events.num_nodes, settings, undirected=events.undirected, split=split
+            stream,
+            events.num_nodes,
+            settings,
+            undirected=events.undirected,
+            split=split,
+            clock=events.clock,
         )
         node_encoder = node_features = None
         if events.node_features is not None:
@@ -101,19 +113,16 @@ class _Job:
         links, logs = LinkScorer(), Logs()
         if settings.model == "edgebank":
             links = self._edgebank()
-        elif settings.with_history:
-            profiles = settings.network is not None and train.features.shape[1] > 0
-            links, logs = train_head(
-                train,
-                new_pair_history(train.time, events.num_nodes, events.undirected, settings),
-                settings,
-                self.hooks,
-                None if chosen else protocol,
-                chosen.get("edge_features_kept", False) if chosen else profiles,
-                events.undirected,
+        else:
+            network = settings.network and new_network(
+                train, events.num_nodes, self.node_features, settings
             )
-        if settings.network:
-            self._add_network(links, logs, train, chosen)
+            if network and network.network.feature_names:
+                links.network, network = network, None
+            if links.network or settings.with_history:
+                logs = self._add_head(links, train, chosen)
+            if network:
+                self._add_network(links, network, logs, train, chosen)
         for_labels = np.empty((events.num_nodes, 0), np.float32)
         if self.task and self.node_features is not None:
             for_labels = np.array(self.node_features, np.float32)
@@ -132,34 +141,41 @@ class _Job:
         self.hooks.progress("test", 0, 1)
         if predictor.network and not predictor.network_scores:
             Replay(predictor.network, self.protocol.stream).feed(len(self.events))
-        metrics = predictor.test_links(self.protocol)
+        if self.seen:
+            metrics = self.protocol.test(predictor, seen=self.seen)
+        else:
+            metrics = predictor.test_links(self.protocol)
         self.hooks.progress("test", 1, 1)
         return metrics
 
     def refit(self, chosen: dict[str, Any]) -> StreamPredictor:
         """Train anew on every event, with the parts and the epochs that validation chose."""
         hooks = PrefixedHooks(self.hooks, "refit-")
-        predictor, _ = replace(self, hooks=hooks).train(chosen)
+        job = replace(self, hooks=hooks, seen=0)
+        predictor, _ = job.train(chosen)
         if task := _label_task(self.events, replace(self.settings, test=0)):
             task.fit(predictor, hooks, len(self.events))
         else:
-            predictor.extend(self.events)
+            predictor.extend(self.events[job.seen :])
         return predictor
 
     def baselines(self) -> dict[str, dict[str, Any]]:
-        """EdgeBank with history as fresh as the model's and, under `dyglib`, as published."""
+        """Trending destinations, and EdgeBank: fresh and, under `dyglib`, also as published."""
         if not self.settings.test or self.task:
             return {}
         self.hooks.progress("baselines", 0, 1)
-        lags: dict[str, int | None] = {"edgebank": None}
-        if self.protocol.name == "dyglib":
-            lags["edgebank_batched"] = BATCH
-        edgebank, baselines = self._edgebank(), {}
-        for name, batch in lags.items():
-            metrics = self.protocol.test(edgebank, batch=batch)
-            baselines[name] = {key: v for key, v in metrics.items() if isinstance(v, float)}
+        protocol, edgebank = self.protocol, self._edgebank()
+        baselines = {"edgebank": protocol.test(edgebank)}
+        if protocol.name == "dyglib":
+            baselines["edgebank_batched"] = protocol.test(edgebank, batch=BATCH)
+        trending = Trending(protocol.stream)
+        trending.choose_window(protocol)
+        baselines["trending"] = protocol.test(trending)
         self.hooks.progress("baselines", 1, 1)
-        return baselines
+        return {
+            name: {key: value for key, value in metrics.items() if isinstance(value, float)}
+            for name, metrics in baselines.items()
+        }
 
     def _edgebank(self) -> LinkScorer:
         """With the memory that does best on validation."""
@@ -178,14 +194,38 @@ class _Job:
         )
         return edgebank
 
+    def _add_head(self, links: LinkScorer, train: Stream, chosen: dict[str, Any] | None) -> Logs:
+        events, settings = self.events, self.settings
+        pairs = new_pair_history(train.time, events.num_nodes, events.undirected, settings)
+        if settings.with_history:
+            links.history = History(pairs)
+            has_features = settings.network is not None and train.features.shape[1] > 0
+            if chosen.get("edge_features_kept") if chosen else has_features:
+                projection = fit_projection(train)
+                links.history.profiles = EdgeProfiles(
+                    pairs.num_nodes, projection, events.undirected
+                )
+        protocol = None if chosen else self.protocol
+        logs = train_head(links, pairs, train, settings, self.hooks, protocol, events.undirected)
+        # Under dyglib the test sees the events that training held out.
+        if protocol and protocol.name == "dyglib":
+            links.reset()
+        else:
+            self.seen = protocol.split.validation_end if protocol else len(train)
+        return logs
+
     def _add_network(
-        self, links: LinkScorer, logs: Logs, train: Stream, chosen: dict[str, Any] | None
+        self,
+        links: LinkScorer,
+        network: NetworkScorer,
+        logs: Logs,
+        train: Stream,
+        chosen: dict[str, Any] | None,
     ) -> None:
         """Beside history it learns a correction. For embeddings it learns links whole, which
         teaches them more, and leaves the scores to history.
         """
         settings, protocol, stage = self.settings, self.protocol, self.settings.model_name
-        network = new_network(train, self.events.num_nodes, self.node_features, settings)
         corrects = links.history is not None and settings.task == "link"
         validate: Callable[[NetworkScorer], float] | None = protocol.validate
         rates, to_beat = [], None
@@ -199,6 +239,7 @@ class _Job:
         logits = _logits_of(links, train) if corrects else None
         log = train_network(network, train, settings, self.hooks, validate, logits, to_beat, rates)
         links.reset()
+        self.seen = 0
         links.network, logs[stage] = network, log
         if chosen and corrects:
             links.network_scores = chosen["correction_kept"]

@@ -1,0 +1,223 @@
+"""DGNN-MN's preset `default`: the paper's ring, attention and mail, over learnt node vectors."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from dgnn_fast import nn, ops
+from dgnn_fast.errors import InputError
+from dgnn_fast.models.base import Batch, StreamModel
+from dgnn_fast.models.node_vectors import GAIN, Examples, NodeVectors
+from dgnn_fast.ops.ring import MATCHES, ring_match
+
+BURST = 4  # An event with one of the source's latest so many partners is not learnt.
+# Old events replayed for each one of a batch, and at most for each that is learnt.
+REPLAYS, MOST_REPLAYS = 2, 6
+MOST_EDGE_FEATURES = 16  # Wider ones go through a fixed random projection.
+
+
+class OnlineDGNNMN(StreamModel):
+    """It learns inside `observe`, in training and live alike: each event is scored, then learnt.
+
+    `pair_features` says how well a candidate suits a source, for a head to read.
+    """
+
+    defaults: ClassVar[dict[str, Any]] = {"batch_size": 256}
+    fresh = True
+    exact = ("newest",)
+    newest: Tensor
+    edge_projection: Tensor
+
+    def __init__(
+        self,
+        num_nodes: int,
+        edge_dim: int = 0,
+        node_features: Tensor | None = None,
+        *,
+        width: int = 64,
+        neighbors: int = 32,
+        mails: int = 4,
+        hops: int = 0,
+        decay: float = 1.0,
+        dropout: float = 0.15,
+        memory: bool = False,
+        positions: bool = True,
+        batch_size: int = 256,
+        learning_rate: float = 0.1,
+        time_scales: tuple[float, float] = (1.0, 1e9),
+        seed: int = 0,
+    ) -> None:
+        super().__init__(num_nodes)
+        if memory:
+            raise InputError("this network has vectors in place of a memory; try --preset paper")
+        self.hops, self.decay, self.step_size = hops, decay, min(batch_size, 4096)
+        self.ring = nn.FreshRing(num_nodes, neighbors, time_scales[0])
+        self.mailbox = nn.Mailbox(num_nodes, mails, width)
+        self.register_buffer("newest", torch.zeros((), dtype=torch.float64))
+
+        kept = min(edge_dim, MOST_EDGE_FEATURES)
+        wide = torch.randn(edge_dim, kept) / max(edge_dim, 1) ** 0.5
+        self.register_buffer("edge_projection", wide if edge_dim > kept else torch.eye(kept))
+        # The features of the entry that each node last sent, and last received.
+        self.last_features = torch.nn.ModuleList(
+            nn.Mailbox(num_nodes, 1, kept) for _ in range(2 if kept else 0)
+        )
+        self.node_features, node_dim = None, 0
+        if node_features is not None:
+            self.node_features, node_dim = (
+                nn.NodeFeatures(num_nodes, node_features, 0),
+                node_features.shape[1],
+            )
+            self.node_features.requires_grad_(False)
+        self.learner = NodeVectors(
+            num_nodes,
+            width,
+            neighbors,
+            2 * kept + node_dim,
+            node_dim,
+            batch_size=self.step_size,
+            rate=learning_rate,
+            dropout=dropout,
+            positions=positions,
+            seed=seed,
+        )
+        self.feature_names = MATCHES + ("feature_product",) * bool(node_dim)
+        self._has_inputs = bool(kept or node_dim)
+
+    def forward(self, src: Tensor, candidates: Tensor, t: Tensor, batch: Batch) -> Tensor:  # type: ignore[override]
+        """The logits [n, c] that the vectors learn: each candidate against what is popular."""
+        found = self.pair_features(src, candidates, t, batch)
+        return GAIN * (found[..., 0] + found[..., len(MATCHES) :].sum(2))
+
+    def pair_features(self, src: Tensor, candidates: Tensor, t: Tensor, batch: Batch) -> Tensor:
+        """[n, c, len(feature_names)], from the observed events and those of `batch` before `t`."""
+        rows = None
+        if len(src) > 16 and candidates.shape[1] == 1:  # Pairs in a row often share their source.
+            first = torch.ones_like(src, dtype=torch.bool)
+            first[1:] = (src[1:] != src[:-1]) | (t[1:] != t[:-1])
+            src, t, rows = src[first], t[first], first.cumsum(0) - 1
+        parts: dict[str, Any] = self._modules
+        ring, learner, mail = parts["ring"], parts["learner"], parts["mailbox"]._buffers
+        ids, codes, latest = ring.read_fresh(src, t, batch)
+        mixed, weights = learner.attend(
+            ids, codes, self._inputs(src, latest, batch) if self._has_inputs else None
+        )
+        vectors = (
+            learner._buffers["vectors"],
+            mail["mail"],
+            mail["count"],
+            learner._buffers["usual_vector"],
+        )
+        sources = src, t, ids, codes, mixed, weights
+        found = ring_match(
+            *ring.with_batch(batch), *vectors, self.newest, *sources, candidates, rows
+        )
+        if self.node_features is None:
+            return found
+        tastes = mixed[:, 0] @ learner.feature_map.T
+        products = (
+            self.node_features.values[candidates]
+            @ (tastes if rows is None else tastes[rows])[:, :, None]
+        )
+        return torch.cat((found, products), 2)
+
+    @torch.no_grad()
+    def observe(
+        self, src: Tensor, dst: Tensor, t: Tensor, features: Tensor, reuse: Any = None
+    ) -> None:
+        """A long tie is learnt in steps, in the order of its rows."""
+        steps = max(1, round(len(src) / self.step_size))
+        if self.undo:
+            self.undo.keep(None, self.newest)
+        for piece in zip(
+            *(column.tensor_split(steps) for column in (src, dst, t, features)), strict=True
+        ):
+            batch = Batch(*piece)
+            self._learn(batch)
+            self.ring.push(*batch[:3])
+            for box, ends in zip(self.last_features, batch, strict=False):
+                box.push(ends, batch.features @ self.edge_projection, batch.t)  # type: ignore[operator]
+        self.newest.copy_(t[-1])
+
+    def embed(self, nodes: Tensor) -> Tensor:
+        """Unit vectors [n, width]: a node's own vector, twice, plus its partners' and its mail."""
+        learner, ids = self.learner, self.ring.read(nodes)[0].sort(1, descending=True).values
+        ids[:, 1:].masked_fill_(ids[:, 1:] == ids[:, :-1], -1)  # Each partner counts once.
+        own = learner.vectors.index_select(0, nodes)
+        if self.node_features is not None:
+            features = self.node_features.values.index_select(0, nodes)
+            own += features @ (learner.feature_map + learner.input_map[-features.shape[1] :])
+        partners = learner.attend(ids, torch.zeros_like(ids), None)[0][:, 2]
+        own, partners, mail = map(
+            ops.unit_rows, (own, partners, self.mailbox.read(nodes)[0].sum(1))
+        )
+        return ops.unit_rows(2 * own + partners + mail)
+
+    def search(self, src: Tensor, candidates: Tensor, t: Tensor, batch: Batch) -> Tensor:
+        """`forward`, at the cost of one product a pair."""
+        ids, codes, latest = self.ring.read_fresh(src, t, batch)
+        embeddings = self.learner.attend(ids, codes, self._inputs(src, latest, batch))[0][
+            :, 0, :, None
+        ]
+        vectors = torch.nn.functional.embedding(candidates, self.learner.vectors)
+        if self.node_features is not None:
+            vectors += self.node_features.values[candidates] @ self.learner.feature_map
+        return GAIN * (vectors @ embeddings)[..., 0]
+
+    def reach(self, batch: Batch) -> Tensor:
+        """`observe` keeps the rest as it goes."""
+        return torch.cat((batch.src, batch.dst))
+
+    def reset(self) -> None:
+        super().reset()
+        self.newest.zero_()
+
+    def delete_edges(self, src: Tensor, dst: Tensor) -> None:
+        """Each end leaves the other's ring. What the vectors have learnt from the edge stays."""
+        self.ring.delete_edges(src, dst)
+
+    def delete_nodes(self, nodes: Tensor, t: Tensor) -> None:
+        """Forget the nodes' vectors, rings and mail. A later event starts such a node afresh."""
+        if self.undo:
+            self.learner.keep_store(self.undo)
+        for part in self.states():
+            if part is not self.node_features:
+                part.forget(nodes)
+        self.ring.delete_nodes(nodes, t)
+
+    def update_nodes(self, nodes: Tensor, features: Tensor, t: Tensor) -> None:
+        if self.node_features is None:
+            raise ValueError("node events need a model with node features")
+        self.node_features.update(nodes, features)
+
+    def _learn(self, batch: Batch) -> None:
+        """A step on the vectors, and mail from each source to its destination and their rings."""
+        ids, codes, latest = self.ring.read_fresh(batch.src, batch.t, batch, by_row=True)
+        # A burst between two nodes would teach the vectors only what the ring shows already.
+        rows = (ids[:, :BURST] != batch.dst[:, None]).all(1).nonzero()[:, 0]
+        if not len(rows):
+            return
+        columns = ids, codes, self._inputs(batch.src, latest, batch), batch.dst, batch.src, batch.t
+        *new, src, t = (column.index_select(0, rows) for column in columns)
+        examples, replays = Examples(*new), min(REPLAYS * len(batch.t), MOST_REPLAYS * len(rows))
+        features = None if self.node_features is None else self.node_features.values
+        mail = ops.unit_rows(self.learner.learn(examples, replays, features, self.undo))
+        if self.undo and self.hops:
+            reached = self.ring.reach(torch.cat((src, examples.dst)), self.hops)
+            self.undo.keep(reached, *self.mailbox.rows())
+        self.mailbox.propagate(self.ring, src, examples.dst, mail, t, self.hops, self.decay)
+
+    def _inputs(self, nodes: Tensor, latest: Tensor, batch: Batch) -> Tensor:
+        """A source's side inputs: the edge features that it last sent and received, and its own."""
+        parts = [self.edge_projection.new_empty(len(nodes), 0)]
+        for box, rows in zip(self.last_features, latest.T, strict=False):
+            features = box.mail[nodes, 0]  # type: ignore[index]
+            if len(batch.t):
+                features = torch.where(
+                    rows[:, None] < 0, features, batch.features[rows] @ self.edge_projection
+                )
+            parts.append(features)
+        if self.node_features is not None:
+            parts.append(self.node_features.values.index_select(0, nodes))
+        return torch.cat(parts, 1)
