@@ -2,8 +2,11 @@
 
 import functools
 import inspect
+import shlex
+import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import GenericAlias
 from typing import Annotated, Any
 
 import typer
@@ -12,7 +15,7 @@ from dgnn_fast.errors import InputError
 
 Command = Callable[..., None]
 
-DATA_HELP = "A file, an archive, a folder of snapshot files, or a public data set's name."
+DATA_HELP = "Files, an archive, a folder, a public data set's name, or - for standard input."
 DataArgument = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP, show_default=False)]
 RunArgument = Annotated[
     Path, typer.Argument(metavar="RUN", help="The folder of a saved run.", show_default=False)
@@ -30,7 +33,7 @@ def refuse_unused(options: dict[str, Any], reason: str) -> None:
 
 
 def option_group(
-    keyword: str, panel: str, options: dict[str, tuple[type, str]]
+    keyword: str, panel: str, options: dict[str, tuple[Any, str]]
 ) -> Callable[[Command], Command]:
     """A decorator that adds `options` to a command, and passes those given as the dict `keyword`.
 
@@ -72,7 +75,7 @@ READING_OPTIONS: dict[str, tuple[type, str]] = {
     "columns": (str, "Roles by position, as time,src,dst; also weight, label, feature and _."),
     "src": (str, "The column of sources."),
     "dst": (str, "The column of destinations."),
-    "time": (str, "The column of times."),
+    "time": (str, "The column of times, or its parts, as year,month,day."),
     "label": (str, "The column of labels."),
     "weight": (str, "The column of weights."),
     "features": (str, "The columns of edge features, as a,b; '' for none."),
@@ -86,10 +89,53 @@ READING_OPTIONS: dict[str, tuple[type, str]] = {
     "undirected": (bool, "An event has no direction."),
     "no_undirected": (bool, "It has one, whatever the comments say."),
     "node_labels": (str, "A file with a fixed label for each node."),
-    "node_features": (str, "A file with features for each node."),
+    "node_features": (str, "A file with features for each node; twice for two kinds of node."),
     "decimal": (str, "The decimal mark, where 1,234 is in doubt: . or ,"),
     "encoding": (str, "The encoding of text that is not UTF-8, as cp1252."),
+    "separator": (str, "What stands between cells, where that is not found, as :: or tab."),
+    "dst_separator": (str, "What stands between several destinations in a cell; '' for nothing."),
+    "event_id": (str, "The column of the events' own ids, which shows repeats; '' for none."),
+    "skip_bad_rows": (bool, "Leave out, and count, the rows that cannot be used."),
 }
 
-# The command takes `reading: dict[str, Any]`, the keywords for `read_events`.
-reading_options = option_group("reading", "Reading DATA", READING_OPTIONS)
+
+def reading_options(command: Command) -> Command:
+    """Gives a command `reading`, the keywords for `read_events`, and lets DATA be several paths."""
+
+    @functools.wraps(command)
+    def reading_command(reading: dict[str, Any], **arguments: Any) -> None:
+        from dgnn_fast.data.read.options import Doubt, as_flags
+
+        if "data" in arguments and len(paths := arguments["data"] or [None]) == 1:
+            arguments["data"] = paths[0]
+        try:
+            command(**arguments, reading={k: _joined(k, given) for k, given in reading.items()})
+        except Doubt as doubt:
+            if sys.argv[1:2] != [command.__name__]:  # It was called from Python.
+                raise
+            complete = f"dgnn-fast {shlex.join(sys.argv[1:])} {as_flags(doubt.likely)}"
+            raise InputError(f"{doubt}:\n  {complete}") from None
+
+    own = dict(inspect.signature(command, eval_str=True).parameters)
+    if "data" in own:
+        argument = own["data"].annotation.__metadata__[0]
+        several = list[str] if own["data"].default is own["data"].empty else list[str] | None
+        own["data"] = own["data"].replace(annotation=Annotated[several, argument])
+    reading_command.__signature__ = inspect.Signature([*own.values()])  # type: ignore[attr-defined]
+    # Each takes a list, as the parser would else keep the last of several values without a word.
+    repeatable = {
+        name: (kind if kind is bool else GenericAlias(list, kind), text)
+        for name, (kind, text) in READING_OPTIONS.items()
+    }
+    return option_group("reading", "Reading DATA", repeatable)(reading_command)
+
+
+def _joined(name: str, given: Any) -> Any:
+    """What an option means that may have been given several times."""
+    values = list(dict.fromkeys(given)) if isinstance(given, list) else [given]
+    if len(values) == 1:
+        return values[0]
+    if name not in ("features", "categories", "node_features"):
+        shown = " and ".join(map(repr, values))
+        raise InputError(f"--{name.replace('_', '-')} takes one value, but got {shown}")
+    return values if name == "node_features" else ",".join(values)

@@ -55,6 +55,8 @@ def parse_dates(words: pa.Array, given: str | None, earlier: str | None) -> Date
     """`given` is the user's format; `earlier` is the one that a saved run was read with."""
     if given:
         return _parse(words, given)
+    # Mail adds the name of the zone to its offset: -0700 (PDT).
+    words = pc.replace_substring_regex(words, r"(\d{4}) \(.*\)$", r"\1")
     earlier = None if earlier == EXCEL else earlier
     orders = [_day_first(earlier)] if earlier and _day_first(earlier) is not None else [False, True]
     readings: list[Dates] = []

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dgnn_fast.data.features import FeatureTable, list_names
+from dgnn_fast.data.values import clean_text
 from dgnn_fast.errors import InputError
 
 MAX_LEVELS = 32
@@ -42,7 +43,7 @@ class FeatureEncoder:
         for name in ("median", "spread", "mean", "deviation"):
             setattr(self, name, np.asarray(getattr(self, name), dtype=np.float64))
         self._slots = {
-            name: {level.casefold(): slot for slot, level in enumerate(levels)}
+            name: {clean_text(level).casefold(): slot for slot, level in enumerate(levels)}
             for name, levels in self.levels.items()
         }
         one_hot = sum(len(levels) + 1 for levels in self.levels.values() if levels)
@@ -147,9 +148,10 @@ class FeatureEncoder:
                 # Only the values present are looked up: a table may have a million levels.
                 present, inverse = np.unique(column, return_inverse=True)
                 names = [raw.levels[name][code] if code >= 0 else "" for code in present.tolist()]
-                chosen = np.array([slots.get(level.casefold(), len(slots)) for level in names])
+                other = len(self.levels[name])
+                chosen = np.array([slots.get(level.casefold(), other) for level in names])
                 out[np.arange(len(out)), start + chosen[inverse]] = 1
-                start += len(slots) + 1
+                start += other + 1
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dgnn_fast.data.clock import Clock
 from dgnn_fast.data.encoder import FeatureEncoder
 from dgnn_fast.data.features import FeatureTable
 from dgnn_fast.data.ids import NodeIds
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-_PER_EVENT = ("src", "dst", "time", "features", "weight", "labels", "exact_time")
+_PER_EVENT = ("src", "dst", "time", "features", "weight", "labels", "exact_time", "event_ids")
+FRAME_KEY = "dgnn_fast"  # In a frame's `attrs`: what its columns alone do not show.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +43,7 @@ class Events:
     exact_time: np.ndarray | None = None  # The times as read, if `clock.times` would round them.
     options: dict[str, Any] = field(default_factory=dict)
     summary: str = ""
+    event_ids: np.ndarray | None = None  # A uint64 hash of each event's own id; 0 for a blank.
 
     def __len__(self) -> int:
         return len(self.time)
@@ -105,8 +105,6 @@ class Events:
 
     def to_frame(self) -> pd.DataFrame:
         """Columns src, dst and time in the user's own ids and times, then features and label."""
-        import pandas as pd
-
         names = self.ids.names()
         time: Any = self.times()
         if self.clock.dates:
@@ -118,7 +116,11 @@ class Events:
             columns["weight"] = self.weight
         if self.labels is not None:
             columns["label"] = np.array([*self.classes, None], dtype=object)[self.labels]
-        return pd.DataFrame(columns).infer_objects()
+        frame = pd.DataFrame(columns).infer_objects()
+        stated = {"bipartite": self.bipartite, "undirected": self.undirected}
+        unit = None if self.clock.dates else self.clock.unit
+        frame.attrs[FRAME_KEY] = stated | {"time_unit": unit, "categories": [*self.features.levels]}
+        return frame
 
     def to_temporal_data(self, encoder: FeatureEncoder | None = None) -> Any:
         """PyG's `TemporalData`.

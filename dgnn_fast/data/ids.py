@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dgnn_fast.data.values import convert_id
+from dgnn_fast.data.values import clean_text, convert_id
 from dgnn_fast.errors import InputError
 
 Id = int | str
@@ -130,6 +130,9 @@ class NodeIds:
     def from_state_dict(cls, state: dict[str, Any]) -> NodeIds:
         ids = cls(state["bipartite"], tuple(state["text"]))
         ids.extend(as_list(state["ids"]), as_list(state["spaces"]))
+        for number, key in enumerate(ids._ids if any(ids.text) else ()):
+            if isinstance(key, str) and not key.isascii():  # It may be saved with unseen marks.
+                ids._numbers[ids._spaces[number]].setdefault(clean_text(key), number)
         return ids
 
     def _space(self, side: Side) -> int:

@@ -23,12 +23,16 @@ _NUMBERS = {
     )
     for decimal, group in (".,", ",.")
 }
+_UNSEEN = str.maketrans("\u00a0\u2007\u2009\u202f", "    ", "\u200b\u200e\u200f\u2060\ufeff")
+UNIT = re.compile(r" ?([$€£¥₹%]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD) ?")
 DECIMAL_DOUBT = "may have a decimal or a thousands mark"
 
 
 def clean_text(text: str) -> str:
-    """One spelling for text that looks the same: no padding, accents composed."""
-    return unicodedata.normalize("NFC", text.strip())
+    """One spelling for text that looks the same: no padding, plain spaces, composed accents."""
+    return (
+        text if text.isascii() else unicodedata.normalize("NFC", text).translate(_UNSEEN)
+    ).strip()
 
 
 def category_name(value: Any) -> str:
@@ -53,7 +57,8 @@ def label_key(value: Any) -> str | None:
 
 def number_readings(text: str) -> dict[str, int | float]:
     """The number that `text` is under each decimal mark that fits it. A gap is NaN."""
-    text = unicodedata.normalize("NFKC", text).strip().lower().replace("−", "-")
+    text = unicodedata.normalize("NFKC", text).replace("−", "-")
+    text = UNIT.sub("", text, count=1).strip().lower() or text.strip()
     if text in GAPS:
         return {".": math.nan, ",": math.nan}
     text = _TRUTH.get(text, text)

@@ -303,15 +303,20 @@ def test_temporal_data_both_ways():
 def test_public_sets_are_fetched_once(tmp_path, monkeypatch, cache):
     pytest.importorskip("pooch")
     served = {"CollegeMsg.txt.gz": gzip.compress(b"1 2 1082040961\n"), "mooc.csv": "<html>Log in"}
-    handler = functools.partial(
-        http.server.SimpleHTTPRequestHandler, directory=pack(tmp_path, "folder", served)
-    )
+    agents = []
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            agents.append(self.headers["User-Agent"])
+
+    handler = functools.partial(Handler, directory=pack(tmp_path, "folder", served))
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("DGNN_FAST_MIRROR", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         try:
             assert len(read_events("CollegeMsg")) == 1
+            assert agents == ["dgnn_fast"]
             (tmp_path / "data.folder" / "CollegeMsg.txt.gz").unlink()
             assert len(read_events("collegemsg")) == 1
             for name, message in (("lastfm", "404"), ("mooc", "web page"), ("nope", "public sets")):
@@ -355,6 +360,8 @@ def test_reading_does_not_import_torch():
         ("workplace_InVS15_tij.dat.gz", 78_249, 217, 0, 28840, 1022380),
         ("ia-contact.edges", 28_244, 274, 0, 20733, 364094),
         ("as-733.tar.xz", 11_965_533, 7716, 0, 878947200, 946771200),
+        ("amazon-beauty.csv.gz", 198_502, 34_464, 0, 1023840000, 1406073600),
+        ("card-payments.parquet", 584_471, 14_966, 1, 1529020934, 1534291183),
         ("darpa_original.zip", 4_554_344, 25_525, 0, 896687700, 901951200),
     ],
 )

@@ -29,7 +29,7 @@ def locate(source: str | os.PathLike[str]) -> Path:
     """A path that exists wins over a public set of the same name."""
     text = os.fspath(source)
     path, name = Path(text).expanduser(), text.lower().replace("_", "-")
-    if text and os.path.exists(path):  # noqa: PTH110 (Path.exists raises on an overlong name)
+    if text == "-" or (text and os.path.exists(path)):  # noqa: PTH110 (Path.exists raises on an overlong name)
         return path
     if name in PUBLIC_SETS:
         return _fetch(name)
@@ -51,10 +51,10 @@ def _download(address: str, path: Path) -> None:
     try:
         import pooch
 
+        # Some hosts refuse the default agent.
+        downloader = pooch.HTTPDownloader(timeout=30, headers={"User-Agent": "dgnn_fast"})
         # pooch renames the file into place only once it is whole.
-        pooch.retrieve(
-            address, None, path.name, path.parent, downloader=pooch.HTTPDownloader(timeout=30)
-        )
+        pooch.retrieve(address, None, path.name, path.parent, downloader=downloader)
     except (ImportError, OSError, ValueError) as error:
         raise InputError(
             f"could not download {address} ({error}); fetch it yourself and give its path, "

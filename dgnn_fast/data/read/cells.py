@@ -8,26 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dgnn_fast.data import values as rules
 from dgnn_fast.data.read.spelling import WITH_UNIT
 from dgnn_fast.data.read.table import Column, without_gaps
 from dgnn_fast.data.spool import maps
-from dgnn_fast.data.values import (
-    DECIMAL_DOUBT,
-    PLAIN_INTEGER,
-    category_name,
-    label_key,
-    number_readings,
-)
 from dgnn_fast.errors import InputError
 
 MAX_CLASSES = 1000
 
 
-def to_numbers(column: Column, decimal: str | None, advice: str = "") -> np.ndarray:
+def to_numbers(column: Column, advice: str = "") -> np.ndarray:
     """int64 if every cell is an integer, else floats with NaN for a gap."""
     if column.is_text:
-        values = _plain_numbers(column, decimal)
-        values = _spelled_numbers(column, decimal, advice) if values is None else values
+        values = _plain_numbers(column)
+        values = _spelled_numbers(column, advice) if values is None else values
     elif column.kind in ("number", "empty"):
         values = column.data.to_numpy()
         if values.dtype.kind == "u" and len(values) and values.max() >= 2**63:
@@ -41,9 +35,9 @@ def to_numbers(column: Column, decimal: str | None, advice: str = "") -> np.ndar
     return values
 
 
-def _plain_numbers(column: Column, decimal: str | None) -> np.ndarray | None:
+def _plain_numbers(column: Column) -> np.ndarray | None:
     """Arrow's reading, which is quick, if every cell is a gap or has no mark but the decimal."""
-    cells = column.data
+    cells, decimal = column.data, column.decimal
     if decimal == "," or (decimal is None and column.delimiter == ";"):
         if pc.any(pc.match_substring(cells, ".")).as_py():
             return None
@@ -61,17 +55,22 @@ def _plain_numbers(column: Column, decimal: str | None) -> np.ndarray | None:
     return None
 
 
-def _spelled_numbers(column: Column, decimal: str | None, advice: str) -> np.ndarray:
+def _spelled_numbers(column: Column, advice: str) -> np.ndarray:
     """The column shows its decimal mark by the cells that only one mark fits."""
     codes, words = column.words()
-    readings = [number_readings(word) for word in words.to_pylist()]
-    fits = {mark: np.array([mark in read for read in readings]) for mark in decimal or ".,"}
+    readings = [rules.number_readings(word) for word in words.to_pylist()]
+    fits = {mark: np.array([mark in read for read in readings]) for mark in column.decimal or ".,"}
     usual, other = ",." if column.delimiter == ";" else ".,"
     decimal = max(fits, key=lambda mark: (fits[mark].sum(), mark == usual))
     column.refuse(~fits[decimal][codes], f"is not a number{advice}")
     if len(fits) == 2 and all(fit.all() for fit in fits.values()):
         doubt = np.array(pc.match_substring(words, other))
-        column.refuse(doubt[codes], f"{DECIMAL_DOUBT}; give --decimal . or ,")
+        column.ask(doubt[codes], f"{rules.DECIMAL_DOUBT}; give --decimal . or ,", decimal=usual)
+    units = np.array(["".join(rules.UNIT.findall(word)) for word in words.to_pylist()])
+    if len(marked := units[units != ""]):
+        bare = (units == "") & np.array([abs(read[decimal]) > 0 for read in readings])
+        if (mixed := (units != marked[0]) & (units != "") | (bare & (marked[0] == "%"))).any():
+            column.fail(mixed[codes].argmax(), f"is not in {marked[0]} as other cells are{advice}")
     numbers = np.array([read[decimal] for read in readings])
     return (numbers if numbers.dtype == np.int64 else numbers.astype(np.float64))[codes]
 
@@ -81,7 +80,7 @@ def to_categories(column: Column) -> tuple[np.ndarray, list[str]]:
     if column.kind == "vector" and not column.is_text:
         column.fail(0, "is a list, where one value is needed")
     codes, words = column.words()
-    spellings = [category_name(word) for word in words.to_pylist()]
+    spellings = [rules.category_name(word) for word in words.to_pylist()]
     places: dict[str, int] = {}
     merged = [places.setdefault(word.casefold(), len(places)) for word in spellings]
     rarest_first = np.argsort(np.bincount(codes, minlength=len(merged)), kind="stable").tolist()
@@ -89,27 +88,25 @@ def to_categories(column: Column) -> tuple[np.ndarray, list[str]]:
     return np.array(merged, np.int32)[codes], [names[place] for place in range(len(places))]
 
 
-def to_labels(
-    column: Column, threshold: float | None, decimal: str | None
-) -> tuple[np.ndarray, list[int | str]]:
+def to_labels(column: Column, threshold: float | None) -> tuple[np.ndarray, list[int | str]]:
     """int64 places in the sorted classes, with -1 for an unknown label, and the classes."""
     codes, words = to_categories(column)
-    keys = [label_key(word) for word in words]
+    keys = [rules.label_key(word) for word in words]
     if threshold is not None:
         known = pa.chunked_array([pa.array([key or "" for key in keys], pa.string()).take(codes)])
-        numbers = to_numbers(
-            replace(column, data=known), decimal, ", which --label-threshold needs"
-        )
+        numbers = to_numbers(replace(column, data=known), ", which --label-threshold needs")
         return np.where(np.isnan(numbers), -1, numbers > threshold), [0, 1]
     # Among numbers NA is a gap; among names it may be a class.
-    odd = [key not in (None, "na") and not PLAIN_INTEGER.fullmatch(str(key)) for key in keys]
+    odd = [key not in (None, "na") and not rules.PLAIN_INTEGER.fullmatch(str(key)) for key in keys]
     values: list[Any]
     if not any(odd):
         values = [None if key is None or key == "na" else int(key) for key in keys]
     else:
         if column.kind == "number" and not is_category(column):
             advice = "--label-threshold makes two classes of numbers"
-            column.refuse(np.array(odd)[codes], f"is not a class as the others are; {advice}")
+            column.fail(
+                np.array(odd)[codes].argmax(), f"is not a class as the others are; {advice}"
+            )
         values = [key and word for word, key in zip(words, keys, strict=True)]
     present = {value for value in values if value is not None}
     if len(present) > MAX_CLASSES:
@@ -129,4 +126,7 @@ def is_category(column: Column) -> bool:
     if column.kind == "number":
         return pc.any(pc.match_substring_regex(column.examples, r"^0\d+$")).as_py()
     cells = column.examples.to_pylist()
-    return sum(bool(WITH_UNIT.fullmatch(cell)) for cell in cells) <= len(cells) / 2
+    return (
+        sum(bool(rules.number_readings(c) or WITH_UNIT.fullmatch(c)) for c in cells)
+        <= len(cells) / 2
+    )

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import statistics
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ Row = tuple[int, list[str]]  # The number of its first line, and its trimmed cel
 COMMENT = re.compile(r"^(?:[#%]+(?![^\s])|```)", re.MULTILINE)
 _DELIMITERS = "\t;,| "  # By priority. A space stands for any run of spaces and tabs.
 _HEAD_LINES = 60
+_NAMES_FOLLOW = re.compile(r"[#%]+ *(?:fields|columns)\b:?\s*", re.IGNORECASE)  # As logs have it.
+STAND_IN = "\x01"  # For a separator of several bytes, which no CSV library takes.
 
 
 @dataclass
@@ -24,6 +27,7 @@ class Dialect:
     width: int = 0
     header: list[str] | None = None
     group: str | None = None  # The one name that the header gives to all trailing columns.
+    heading: list[str] | None = None  # The header as it is written.
     skip: int = 0  # Lines before the first row.
     comments: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -32,6 +36,23 @@ class Dialect:
         """A row may end in extra empty cells, or lack those of unnamed columns."""
         lacking = (self.header or ["named"] * self.width)[len(cells) :]
         return not any(cells[self.width :]) and not any(lacking)
+
+    def is_remark(self, cells: list[str]) -> bool:
+        """The header again, or a comment that lacks its space."""
+        again = [cells[0].lstrip("\ufeff"), *cells[1:]] == self.heading
+        return again or (len(cells) != self.width and cells[0].startswith(("#", "%")))
+
+
+def one_byte(delimiter: str) -> str:
+    return delimiter if len(delimiter.encode()) == 1 else STAND_IN
+
+
+def is_comment(line: str, delimiter: str) -> bool:
+    """`# 1 Pizza,ann,17` is a row, as it has a name and a value. `# 1,2,17` was made a comment."""
+    if not COMMENT.match(line):
+        return False
+    name, *rest = (cell.strip() for cell in line.lstrip("#%").split(delimiter))
+    return not name or _is_value(name) or not any(map(_is_value, rest))
 
 
 def split_rows(
@@ -42,12 +63,18 @@ def split_rows(
 
     def feed() -> Iterator[str]:
         for number, line in lines:
-            if pending or not COMMENT.match(line):  # Inside quotes, nothing is a comment.
+            if pending or not is_comment(line, delimiter):  # Inside quotes, nothing is a comment.
                 pending.append(number)
-                yield line.replace("\t", " ").strip() + "\n" if delimiter == " " else line
+                spaced = delimiter == " "
+                yield (
+                    line.replace("\t", " ").strip() + "\n"
+                    if spaced
+                    else line.replace(delimiter, mark)
+                )
 
+    mark = one_byte(delimiter)
     try:
-        for cells in csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=strict):
+        for cells in csv.reader(feed(), delimiter=mark, skipinitialspace=True, strict=strict):
             cells = [cell.strip() for cell in cells]
             if any(cells):
                 yield pending[0], cells
@@ -57,13 +84,15 @@ def split_rows(
             raise csv.Error(f"line {pending[0]}: a quote is open or misplaced ({error})") from None
 
 
-def sniff(lines: Iterable[tuple[int, str]], hints: Collection[str] = ()) -> Dialect:
+def sniff(
+    lines: Iterable[tuple[int, str]], hints: Collection[str], separator: str | None
+) -> Dialect:
     """`hints` are column names that the user or a saved run has given."""
     head: list[tuple[int, str]] = []
-    dialect, delimiters = Dialect(), _DELIMITERS
+    dialect, delimiters = Dialect(), [separator] if separator else list(_DELIMITERS)
     for number, line in lines:
         if not head and (stated := re.fullmatch(r'"?sep=([^\n])"?[,;\t ]*\n', line, re.IGNORECASE)):
-            delimiters = stated[1]
+            delimiters = [separator or stated[1]]
         elif not head and COMMENT.match(line):
             dialect.comments = [*dialect.comments[:50], line.strip()]
         elif head or line.strip():
@@ -71,6 +100,15 @@ def sniff(lines: Iterable[tuple[int, str]], hints: Collection[str] = ()) -> Dial
         if len(head) == _HEAD_LINES:
             break
     wanted = {names.plain(hint) for hint in hints} - {""}
+    if len(delimiters) > 1:  # Any other run of marks may be one, if it is in most lines.
+        runs = Counter(
+            run for _, line in head for run in re.findall(r"[^\w\s\"'.@/+()=<>$%#,;-]+", line)
+        )
+        delimiters += [
+            run for run, count in runs.most_common(3) if count >= len(head) and run != "|"
+        ]
+    text = "".join(line for _, line in head)
+    delimiters = [mark for mark in delimiters if mark in text or mark == " "] or delimiters
     splits = {delimiter: list(split_rows(head, delimiter)) for delimiter in delimiters}
     dialect.delimiter = _choose_delimiter(splits, wanted)
     rows = splits[dialect.delimiter]
@@ -106,9 +144,16 @@ def _choose_delimiter(splits: dict[str, list[Row]], wanted: set[str]) -> str:
         cells = [cell for _, row in splits[" "] for cell in row]
         if shapes[" "][0] >= shapes[fitting[0]][0] and all(map(_is_value, cells)):
             return " "
-    marks = [key for key in fitting if key != " "]
+    marks = [key for key in fitting if key in list("\t;,|")]
     wide = [key for key in marks if shapes[key][0] > 2 and shapes[key][1] >= shapes[marks[0]][1]]
-    return (wide or fitting or list(splits))[0]
+    # A separator that is not a usual one must part values from the rest, and be no time's colon.
+    others = [key for key in fitting if key not in marks and (key != ":" or len(fitting) == 1)]
+    valued = [
+        key for key in others if shapes[key][0] > 2 and any(map(_is_value, splits[key][-1][1]))
+    ]
+    return (wide or [key for key in valued if key != " " or not marks] or fitting or list(splits))[
+        0
+    ]
 
 
 def _is_value(cell: str) -> bool:
@@ -123,23 +168,25 @@ def _named_header(rows: list[Row], wanted: set[str]) -> int | None:
     """The row with the most familiar names, among those above the first row of data."""
     width, best, most = _usual_width(rows)[0], None, 2
     for place, (_, cells) in enumerate(rows[:30]):
+        if _NAMES_FOLLOW.match(cells[0]):
+            return place
         known = _known(cells, wanted)
         if any(map(_is_value, cells)) and known < 3:
             if sum(map(bool, cells)) >= min(width, 3) and len(cells) == width:
                 break
         elif known >= most + (place > 0 and width == 2 and best is not None):
             below = {cell for _, row in rows[place + 1 :] if row != cells for cell in row}
-            if known > 2 or not below & set(cells) - {
-                ""
-            }:  # Else they are ids that look like names.
+            # Two names that come again below are ids that look like names.
+            if known > 2 or not below & set(cells) - {""}:
                 best, most = place, known
     return best
 
 
 def _unnamed_header(rows: list[Row], width: int) -> int | None:
     """A row of plain text just above columns of numbers or dates."""
+    usual = statistics.median(sum(map(bool, cells)) for _, cells in rows)
     for place, (_, cells) in enumerate(rows[:30]):
-        if len(cells) == width and sum(map(bool, cells)) > width / 2 and any(map(_is_value, cells)):
+        if len(cells) == width and sum(map(bool, cells)) > usual / 2 and any(map(_is_value, cells)):
             above = rows[place - 1][1] if place else []
             if len(above) != width or any(map(_is_value, above)) or sum(map(bool, above)) < 2:
                 return None
@@ -151,10 +198,11 @@ def _unnamed_header(rows: list[Row], width: int) -> int | None:
 def _begin_with_header(dialect: Dialect, rows: list[Row], start: int) -> None:
     number, header = rows[start]
     body = rows[start + 1 :]
-    dialect.skip = body[0][0] - 1 if body else number
+    dialect.skip, dialect.heading = number + sum(name.count("\n") for name in header), header.copy()
     if start:
         dialect.notes.append(f"the header is on line {number}, and the lines above were skipped")
-    header[0] = header[0].lstrip("#%").strip()
+    header = header[1:] if _NAMES_FOLLOW.fullmatch(header[0]) else header
+    header[0] = _NAMES_FOLLOW.sub("", header[0]).lstrip("#%").strip()
     extra = _usual_width(body)[0] - len(header)
     jodie = len(header) == 5 and "label" in names.words(header[3])
     if (extra >= 0 and body and "features" in names.words(header[-1])) or (extra > 0 and jodie):
@@ -179,10 +227,12 @@ def _begin_without_header(dialect: Dialect, rows: list[Row], wanted: set[str]) -
         dialect.notes.append(f"line {rows[0][0]} only numbers the columns")
         rows = rows[1:]
     dialect.skip = rows[0][0] - 1
-    if dialect.comments:  # SNAP names the columns in its last comment.
-        text = dialect.comments[-1].lstrip("#% ")
-        for _, cells in split_rows([(0, text)], dialect.delimiter):
-            if len(cells) == dialect.width and _known(cells, wanted) >= min(3, dialect.width):
+    for comment in dialect.comments:  # One of them may name the columns.
+        text, announced = _NAMES_FOLLOW.subn("", comment)
+        for _, cells in split_rows([(0, text.lstrip("#% "))], dialect.delimiter):
+            if len(cells) == dialect.width and (
+                announced or _known(cells, wanted) >= min(3, len(cells))
+            ):
                 dialect.header = cells
 
 

@@ -19,7 +19,7 @@ _EXACT_IN_FLOAT32 = 2**24
 
 
 def to_features(
-    columns: Sequence[Column], categories: Collection[Column], decimal: str | None, count: int
+    columns: Sequence[Column], categories: Collection[Column], count: int
 ) -> FeatureTable:
     """Columns in `categories` are coded, the others are numbers. A list gives one an entry."""
     coded = [column for column in columns if column in categories]
@@ -34,8 +34,10 @@ def to_features(
     codes, levels = np.empty((count, len(coded)), np.int32), {}
     for place, column in enumerate(coded):
         codes[:, place], levels[column.name] = to_categories(column)
-    numbers = _side_by_side(_matrices(widths, decimal, count), count)
-    return FeatureTable(tuple(names), numbers, codes, levels, decimal=decimal)
+    numbers = _side_by_side(_matrices(widths, count), count)
+    return FeatureTable(
+        tuple(names), numbers, codes, levels, decimal=columns[0].decimal if columns else None
+    )
 
 
 def matrix_features(name: str, matrix: np.ndarray) -> FeatureTable:
@@ -47,7 +49,7 @@ def matrix_features(name: str, matrix: np.ndarray) -> FeatureTable:
     return features
 
 
-def _matrices(widths: dict[Column, int], decimal: str | None, count: int) -> list[np.ndarray]:
+def _matrices(widths: dict[Column, int], count: int) -> list[np.ndarray]:
     """[count, width] for each column."""
     dtypes, wide = [], sum(widths.values()) > _WIDE
 
@@ -58,7 +60,7 @@ def _matrices(widths: dict[Column, int], decimal: str | None, count: int) -> lis
                 yield from (block.astype(dtypes[-1]) for block in _vectors(column, width))
             else:
                 advice = "; mend it, leave the column out of --features, or give --categories "
-                values = to_numbers(column, decimal, advice + repr(column.name))
+                values = to_numbers(column, advice + repr(column.name))
                 narrow = values.dtype == np.float32 or (wide and _is_small(values))
                 dtypes.append(np.dtype(np.float32 if narrow else np.float64))
                 yield np.ascontiguousarray(values, dtypes[-1])

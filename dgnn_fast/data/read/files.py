@@ -6,6 +6,7 @@ import io
 import lzma
 import os
 import shutil
+import sys
 import tarfile
 import tempfile
 import zipfile
@@ -18,6 +19,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from dgnn_fast.data.spool import maps, spool, writable_cache
@@ -35,7 +37,7 @@ _CODECS: dict[bytes, Callable[[Any], Any]] = {
 _DAMAGE = (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class File:
     """A file on disk or in an archive."""
 
@@ -87,6 +89,8 @@ class File:
 
 def file_at(path: Path, name: str | None = None) -> File:
     name = name or path.name
+    if str(path) == "-":
+        return _held("standard input", spool(_blocks(sys.stdin.buffer)))
     if path.is_file():
         return File(name, partial(io.FileIO, path), path)
     if not path.exists():
@@ -105,7 +109,7 @@ def list_files(path: Path, stack: ExitStack) -> list[File]:
         name = member.relative_to(path).as_posix()
         if not _hidden(name) and not member.is_dir():
             file = file_at(member, name)
-            files += _unpack(file, stack) if member.suffix.lower() == ".zip" else [file]
+            files += _unpack(file, stack) if member.suffix.lower() in (".zip", ".xlsx") else [file]
     return sorted(files, key=lambda file: file.name)
 
 
@@ -126,11 +130,33 @@ def _zip_members(file: File, stack: ExitStack) -> list[File]:
     members = [member for member in archive.infolist() if not member.is_dir()]
     # zipfile gives no more of a member than its declared size.
     _check_limits(file.name, sum(member.file_size for member in members), len(members))
+    if "xl/workbook.xml" in archive.namelist():
+        return _sheets(file)
     if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
-        raise InputError(f"{file.name} is a spreadsheet; save the sheet as CSV")
+        raise InputError(
+            f"{file.name} is a document of another kind; save the sheet as CSV or xlsx"
+        )
     if any(member.flag_bits & 1 for member in members):
         raise InputError(f"{file.name} is encrypted; unpack it first")
     return [File(member.filename, partial(archive.open, member)) for member in members]
+
+
+def _sheets(file: File) -> list[File]:
+    """Each sheet that has rows and columns, as text, since it may have titles as text may."""
+    try:
+        sheets = pd.read_excel(
+            io.BytesIO(file.buffer()), None, header=None, dtype=object, na_filter=False
+        )
+    except (ImportError, KeyError, ValueError, SyntaxError) as error:
+        raise InputError(f"{file.name} cannot be read as a spreadsheet: {error}") from None
+    return [
+        _held(
+            f"{file.name}, sheet {name}",
+            sheet.to_csv(header=False, index=False).encode("utf-8-sig"),
+        )
+        for name, sheet in sheets.items()
+        if min(sheet.shape) > 1
+    ]
 
 
 def _tar_members(file: File) -> list[File]:
@@ -199,7 +225,7 @@ def _codec(start: bytes) -> Callable[[Any], Any] | None:
 
 def _hidden(name: str) -> bool:
     parts = [part for part in PurePosixPath(name).parts if part != ".."]
-    return any(part.startswith((".", "__MACOSX")) for part in parts)
+    return any(part.startswith((".", "__MACOSX", "~$")) for part in parts)
 
 
 @contextmanager

@@ -1,6 +1,10 @@
-"""Typed sources as tables: DataFrames, Arrow tables, Parquet files and PyG's TemporalData."""
+"""Typed sources as tables: DataFrames, Parquet, Feather and JSON files, and PyG's TemporalData."""
 
+import io
+import json
+import re
 from collections.abc import Mapping
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -9,7 +13,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dgnn_fast.data.events import FRAME_KEY
 from dgnn_fast.data.ids import from_tensor
+from dgnn_fast.data.read.feature_columns import matrix_features
 from dgnn_fast.data.read.files import File
 from dgnn_fast.data.read.table import Column, Table, position_names
 from dgnn_fast.data.spool import hold
@@ -19,6 +25,44 @@ from dgnn_fast.errors import InputError
 # pandas' names for object columns that Arrow takes without a guess.
 _UNIFORM = ("string", "integer", "floating", "boolean", "empty")
 _BLOCK_CELLS = 1 << 22
+
+
+def object_table(source: Any) -> Table:
+    if type(source).__name__ != "TemporalData":
+        return frame_table(source)
+    if missing := [key for key in ("src", "dst", "t") if key not in source]:
+        raise InputError(f"the TemporalData has no {missing[0]!r}")
+    labelled = "y" in source and source["y"].numel() == len(source["t"])
+    columns = {
+        key: from_tensor(source[key]).ravel() for key in ("src", "dst", "t", "y")[: 3 + labelled]
+    }
+    table = frame_table(columns, "the TemporalData")
+    table.stated["bipartite"] = False  # Its ids index one table.
+    if unused := sorted(set(source.keys()) - {*columns, "msg"}):
+        table.notes.append(f"unused: {', '.join(unused)}")
+    if "msg" in source:
+        messages = from_tensor(source["msg"])
+        if messages.ndim > 2 or len(messages) != len(table):
+            raise InputError(f"msg has the shape {messages.shape}, for {len(table):,} events")
+        table.edge_features = matrix_features(
+            "msg", messages[:, None] if messages.ndim == 1 else messages
+        )
+    return table
+
+
+def typed_table(file: File, encoding: str | None) -> Table | None:
+    """None for a file that is not Parquet, Feather or JSON."""
+    start = file.start()
+    try:
+        if start.startswith(b"PAR1\x15"):
+            return frame_table(_read_parquet(file), file.name)
+        if start.startswith(b"ARROW1"):
+            return frame_table(pa.ipc.open_file(pa.py_buffer(file.buffer())).read_all(), file.name)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{file.name} is a damaged Parquet or Feather file: {error}") from None
+    if re.match(r'\W?\s*\[?\s*\{\s*"', start.decode(encoding or "utf-8", "ignore")):
+        return _json_table(file, "utf-8-sig" if encoding in (None, "utf-8") else encoding)
+    return None
 
 
 def frame_table(source: Any, name: str = "the table") -> Table:
@@ -35,18 +79,21 @@ def frame_table(source: Any, name: str = "the table") -> Table:
         if any(source.index.names) or isinstance(source.index, pd.DatetimeIndex):
             repeats = any(level in source.columns for level in source.index.names)
             source = source.reset_index(drop=repeats)
-        titles = list(source.columns)
+        titles, stated = list(source.columns), source.attrs.get(FRAME_KEY, {})
         arrays = [_to_arrow(source.iloc[:, place]) for place in range(len(titles))]
     elif isinstance(source, pa.Table) or hasattr(source, "__arrow_c_stream__"):
         table = pa.table(source)
         titles, arrays = table.column_names, table.columns
+        stated = json.loads((table.schema.metadata or {}).get(b"PANDAS_ATTRS", "{}")).get(
+            FRAME_KEY, {}
+        )
     else:
         raise InputError(
             f"cannot read a {type(source).__name__}; give a path, a DataFrame or a TemporalData"
         )
     has_header = titles != list(range(len(titles)))
     titles = [str(title).strip() for title in titles] if has_header else position_names(len(titles))
-    columns = []
+    columns, where = [], partial("{}, row {}".format, name)
     for place, (title, array) in enumerate(zip(titles, arrays, strict=True)):
         coded = pa.types.is_dictionary(array.type)
         kind = array.type.value_type if coded else array.type
@@ -54,47 +101,51 @@ def frame_table(source: Any, name: str = "the table") -> Table:
             Column(
                 title,
                 _normalise(array if hasattr(array, "chunks") else pa.chunked_array([array])),
-                lambda row: f"{name}, row {row}",
+                where,
                 alias=None if has_header else str(place),
                 declared_text=pa.types.is_string(kind) or pa.types.is_large_string(kind),
-                declared_category=coded,
+                declared_category=coded or title in stated.get("categories", ()),
             )
         )
-    return Table(name, columns, has_header)
+    return Table(name, columns, has_header, stated=dict(stated))
 
 
-def parquet_table(file: File) -> Table:
+def _read_parquet(file: File) -> pa.Table:
     """A few rows at a time, since a row group may be larger than memory."""
     import pyarrow.parquet as pq
 
-    try:
-        parquet = pq.ParquetFile(pa.BufferReader(file.buffer()))
-        schema = parquet.schema_arrow
-        # A row of lists may hold thousands of numbers.
-        width = sum(1000 if pa.types.is_nested(kind) else 1 for kind in schema.types)
-        batches = parquet.iter_batches(1 + _BLOCK_CELLS // (width + 1), use_threads=False)
-        table = hold(chain((pa.table(batch) for batch in batches), [schema.empty_table()]))
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{file.name} is a damaged Parquet file: {error}") from None
-    return frame_table(table, file.name)
+    parquet = pq.ParquetFile(pa.BufferReader(file.buffer()))
+    schema = parquet.schema_arrow  # A row of lists may hold thousands of numbers.
+    width = sum(1000 if pa.types.is_nested(kind) else 1 for kind in schema.types)
+    batches = parquet.iter_batches(1 + _BLOCK_CELLS // (width + 1), use_threads=False)
+    return hold(chain(map(pa.table, batches), [schema.empty_table()]))
 
 
-def temporal_data_parts(data: Any) -> tuple[Table, np.ndarray | None]:
-    """The events of a TemporalData, and its messages as a matrix."""
-    for key in ("src", "dst", "t"):
-        if key not in data:
-            raise InputError(f"the TemporalData has no {key!r}")
-    columns = {key: from_tensor(data[key]) for key in ("src", "dst", "t")}
-    unused = [key for key in data.keys() if key not in (*columns, "msg")]  # noqa: SIM118
-    if "y" in data and data["y"].numel() == len(columns["t"]):
-        columns["y"] = from_tensor(data["y"]).reshape(-1)
-        unused.remove("y")
-    table = frame_table(columns, "the TemporalData")
-    table.notes += [f"unused: {', '.join(unused)}"] if unused else []
-    if "msg" not in data:
-        return table, None
-    messages = from_tensor(data["msg"])
-    return table, messages[:, None] if messages.ndim == 1 else messages
+def _json_table(file: File, encoding: str | None) -> Table:
+    """An object a line, or one array of objects. Nested keys are joined by points."""
+    records: list[dict] = []
+    numbers: list[int] = []
+    broken = []
+    with file.open() as stream:
+        text = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
+        for number, line in enumerate(
+            [text.read()] if file.start().strip()[:1] == b"[" else text, 1
+        ):
+            try:
+                found = json.loads(line.encode()) if line.strip() else []
+                records += map(dict, found if isinstance(found, list) else [found])
+            except UnicodeError:
+                raise InputError(
+                    f"{file.name}, line {number}: not UTF-8; give --encoding"
+                ) from None
+            except (ValueError, TypeError) as error:
+                broken.append(f"{file.name}, line {number}: not a JSON object ({error})")
+            numbers += [number] * (len(records) - len(numbers))
+    table = frame_table(pd.json_normalize(records), file.name)
+    table.broken, place = broken, lambda row: f"{file.name}, line {numbers[row]}"
+    for column in table.columns if len(set(numbers)) > 1 else ():
+        column.place = place
+    return table
 
 
 def _positional(values: Any) -> Any:

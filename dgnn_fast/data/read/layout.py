@@ -1,20 +1,17 @@
-"""Which column plays which role: as the user says, else as a saved run did, else as names show."""
+"""Which column plays which role: as the user says, else as a saved run did, else by evidence."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import pyarrow.compute as pc
 
 from dgnn_fast.data.encoder import MAX_LEVELS
-from dgnn_fast.data.read import names
-from dgnn_fast.data.read.cells import is_category
-from dgnn_fast.data.read.headers import assign_by_name
-from dgnn_fast.data.read.options import NAMED_ROLES, ReadOptions
-from dgnn_fast.data.read.positions import guess_roles, is_signed_rating
+from dgnn_fast.data.formats import layouts
+from dgnn_fast.data.read import cells, names, times
+from dgnn_fast.data.read.options import NAMED_ROLES, Doubt, ReadOptions
+from dgnn_fast.data.read.roles import Profile, guess_roles
 from dgnn_fast.data.read.table import Column, Table
-from dgnn_fast.data.read.times import join_date_and_clock
 from dgnn_fast.errors import InputError
 
 _VALUE_NAMES = ("rating", "weight", "label", "sign")
@@ -23,20 +20,16 @@ _VALUE_NAMES = ("rating", "weight", "label", "sign")
 @dataclass
 class Layout:
     table: Table
+    options: ReadOptions
+    saved: dict[str, Any] | None  # The `options` of a run's events.
     roles: dict[str, Column] = field(default_factory=dict)
     features: list[Column] = field(default_factory=list)
     reasons: dict[Column, str] = field(default_factory=dict)  # Why a column is unused.
-    threshold: float | None = None
 
     @property
     def free(self) -> list[Column]:
         taken = {*self.roles.values(), *self.features}
         return [column for column in self.table.columns if column not in taken]
-
-    @property
-    def bipartite(self) -> bool:
-        ends = {names.stem(self.roles[end].name) for end in ("src", "dst")}
-        return bool(ends & names.ITEMS) and not ends <= names.ITEMS
 
     def by_position(self) -> list[str]:
         roles = dict.fromkeys(self.features, "feature") | {c: r for r, c in self.roles.items()}
@@ -58,19 +51,15 @@ class Layout:
                 self.roles[role] = column
 
 
-def choose_layout(
-    table: Table, options: ReadOptions, saved: dict[str, Any] | None, time_needed: bool
-) -> Layout:
-    """`saved` is the `options` of a run's events. Its features are left for the caller to match."""
+def choose_layout(table: Table, options: ReadOptions, saved: Any, timed: bool) -> Layout:
+    """A time is optional unless `timed`. A run's features are left for the caller to match."""
     if options.columns is None or len(options.columns) < len(table.columns):
-        join_date_and_clock(table)
-    layout = Layout(table, threshold=options.label_threshold)
-    given = {role: getattr(options, role) for role in NAMED_ROLES}
-    given = {role: name for role, name in given.items() if name is not None}
+        times.join_parts(table, options.time or (saved and saved["time"]))
+    layout = Layout(table, options, saved)
     # Without a header, the value of a signed list still answers to its usual names.
     promote = not table.has_header and names.plain(options.label or "") in _VALUE_NAMES
-    for role, name in given.items():
-        if role != "label" or not promote:
+    for role in NAMED_ROLES:
+        if (name := getattr(options, role)) is not None and not (role == "label" and promote):
             layout.roles[role] = table.find(name, f"--{role}")
     if options.columns is not None:
         layout.assign(options.columns)
@@ -78,68 +67,122 @@ def choose_layout(
         layout.assign(saved["columns"])
         for column, name in zip(table.columns, saved["column_names"], strict=True):
             column.name = name
-    elif table.has_header:
-        assign_by_name(table, layout.roles, options, saved, time_needed)
-    elif not {"src", "dst", "time"} <= layout.roles.keys():
-        layout.assign(guess_roles(table, time_needed))
-    _check_roles(layout, time_needed)
-    if not saved or options.label is not None:
-        _settle_label(layout, options, promote)
-    _choose_features(layout, options, automatic=not saved)
+    elif table.has_header or not {"src", "dst", "time"} <= layout.roles.keys():
+        _settle_roles(layout, timed)
+    for role in ("src", "dst", "time")[: 2 + timed]:
+        if role not in layout.roles:
+            raise InputError(
+                f"{table.name} has no column for the {role} among {table.listing()}, and events "
+                f"need three: src, dst and time. Give --{role} NAME or --columns; or, for a "
+                "snapshot of pairs, put its date in the file's name, as in 2024-01-31.txt"
+            )
+    for column in layout.roles.values():
+        if len(both := [role for role, other in layout.roles.items() if other is column]) > 1:
+            raise InputError(f"{column.title} cannot be both {' and '.join(both)}")
+    if "label" not in layout.roles and (not saved or options.label is not None):
+        _settle_rating(layout, promote)
+    _choose_features(layout)
     return layout
 
 
 def _follows(table: Table, saved: dict[str, Any]) -> bool:
     """Whether a later table is laid out like the first."""
-    if table.has_header:
+    if table.has_header or len(table.columns) != len(saved["columns"]):
         return [column.name for column in table.columns] == saved["column_names"]
-    roles = saved["columns"]
-    if len(roles) != len(table.columns):
-        return False
-    if saved["has_header"] and "time" in roles:  # Bare columns need not be in that header's order.
-        with suppress(InputError):
-            return guess_roles(table, time_needed=True).index("time") == roles.index("time")
+    if saved["has_header"] and "time" in saved["columns"]:  # Bare columns may be in another order.
+        guess, time = (
+            guess_roles(table, {}, set(), True),
+            table.columns[saved["columns"].index("time")],
+        )
+        return bool(guess.doubts) or guess.roles.get("time", time) is time
     return True
 
 
-def _check_roles(layout: Layout, time_needed: bool) -> None:
-    needed = ("src", "dst", "time") if time_needed else ("src", "dst")
-    if missing := [role for role in needed if role not in layout.roles]:
-        raise InputError(
-            f"{layout.table.name}: cannot tell which column is {' and '.join(missing)} among "
-            f"{layout.table.listing()}; give {' '.join(f'--{role} NAME' for role in missing)}, "
-            "or roles by position, as in --columns src,dst,time"
+def _settle_roles(layout: Layout, timed: bool) -> None:
+    """Fill the roles that the user left open."""
+    table, roles, options, saved = layout.table, layout.roles, layout.options, layout.saved
+    by_position = not table.has_header and not roles and options.features is None
+    asked = set(table.matches(*options.features or ()))
+    for role in NAMED_ROLES:
+        name = (saved[role] if saved and table.has_header else None) or table.stated.get(role)
+        if name and len(found := table.matches(name)) == 1 and found[0] not in roles.values():
+            roles.setdefault(role, found[0])
+    guess = guess_roles(table, roles, asked if table.has_header else set(), timed)
+    parts = times.calendar_parts(table)
+    if (
+        timed
+        and parts
+        and "time" not in roles
+        and not (
+            "time" in guess.roles
+            and (time := Profile(guess.roles["time"])).absolute + time.time_name // 4
         )
-    columns = list(layout.roles.values())
-    for column in columns:
-        if columns.count(column) > 1:
-            both = " and ".join(role for role, other in layout.roles.items() if other is column)
-            raise InputError(f"{column.title} cannot be both {both}")
-    if ("src_label" in layout.roles) != ("dst_label" in layout.roles):
-        raise InputError("--columns: src_label and dst_label go together")
+    ):
+        problem = f"{table.name}: the time seems to be split over the columns {', '.join(parts)}"
+        raise Doubt(f"{problem}; if not, give --time NAME", time=",".join(parts))
+    roles |= guess.roles
+    layouts.sociopatterns(table, roles)
+    if table.has_header:
+        named = {names.plain(c.name): c for c in reversed(layout.free) if c not in asked}
+        labels = [
+            named[n] for n in names.LABELS if n in named and _holds_classes(named[n], options)
+        ]
+        named |= {names.plain(column.name): column for column in asked}  # A weight may be both.
+        weights = [named[n] for n in names.WEIGHTS if n in named and named[n].kind == "number"]
+        for role, found in (("label", labels), ("weight", weights)):
+            if found and (not saved or saved[role]):
+                roles.setdefault(role, found[0])
+    elif len(extras := [c for c in layout.free if c.kind != "empty"]) == 1:
+        extra = Profile(extras[0])
+        if extra.column.kind == "number" and not extra.counts_rows:
+            roles.setdefault(
+                "label" if {0} <= set(extra.numbers) <= {0, 1} else "weight", extras[0]
+            )
+        elif extra.column.kind == "text" and len(extra.distinct) <= max(
+            2, min(200, len(extra.cells) / 2)
+        ):
+            roles.setdefault("label", extras[0])
+    if guess.doubts and {"src", "dst"} <= roles.keys():
+        _ask(layout, [role for role in NAMED_ROLES if role in guess.doubts], by_position)
 
 
-def _settle_label(layout: Layout, options: ReadOptions, promote: bool) -> None:
+def _ask(layout: Layout, doubts: list[str], by_position: bool) -> NoReturn:
+    table, likely = layout.table, {role: layout.roles[role].name for role in doubts}
+    row = " ".join(str(column.data[0].as_py()) for column in table.columns[:8])
+    seen = f"the columns {table.listing()}" if table.has_header else f"rows such as {row!r}"
+    flags = " ".join(f"--{role} NAME" for role in doubts)
+    raise Doubt(
+        f"{table.name}: {seen} leave in doubt which column is {' and '.join(doubts)} (likely "
+        f"{' and '.join(likely.values())}); {'--columns' if by_position else flags} says which",
+        **({"columns": ",".join(layout.by_position()).rstrip(",_")} if by_position else likely),
+    )
+
+
+def _holds_classes(column: Column, options: ReadOptions) -> bool:
+    profile = Profile(column)
+    few = not (profile.numbers % 1).any() and len(profile.distinct) <= cells.MAX_CLASSES / 2
+    return column.kind in ("number", "text") and (options.label_threshold is not None or few)
+
+
+def _settle_rating(layout: Layout, promote: bool) -> None:
     """A signed rating is a label, never an input. So is a weight that is given a threshold."""
-    roles, table = layout.roles, layout.table
-    if "label" not in roles:
-        named = [c for c in layout.free if names.plain(c.name) == "rating" and c.kind == "number"]
-        guessed = not table.has_header and options.columns is None and options.weight is None
-        wanted = promote or options.label_threshold is not None
-        value = named[0] if named else roles.get("weight") if guessed or wanted else None
-        unasked = options.columns is None and not options.features
-        if value is not None and (wanted or (unasked and is_signed_rating(value))):
-            roles["label"] = value
-            if roles.get("weight") is value:
-                del roles["weight"]
-            if not wanted:
-                layout.threshold = 0.0
-        elif wanted:
-            raise InputError(f"{table.name} has no label column; give --label NAME or --columns")
+    roles, table, options = layout.roles, layout.table, layout.options
+    named = [c for c in layout.free if names.plain(c.name) == "rating" and c.kind == "number"]
+    guessed = not table.has_header and options.columns is None and options.weight is None
+    wanted = promote or options.label_threshold is not None
+    value = named[0] if named else roles.get("weight") if guessed or wanted else None
+    if value is None and wanted:
+        raise InputError(f"{table.name} has no label column; give --label NAME or --columns")
+    if value is not None and not wanted and options.columns is None and not options.features:
+        rating = Profile(value)
+        if wanted := rating.small_integers and rating.numbers.min() < 0:
+            options.label_threshold = 0.0
+    if value is not None and wanted:
+        layout.roles = {role: c for role, c in roles.items() if c is not value} | {"label": value}
 
 
-def _choose_features(layout: Layout, options: ReadOptions, automatic: bool) -> None:
-    table, weight = layout.table, layout.roles.get("weight")
+def _choose_features(layout: Layout) -> None:
+    table, options, weight = layout.table, layout.options, layout.roles.get("weight")
     if weight is not None and not table.has_header:
         weight.alias, weight.name = weight.name, "weight"
     if options.features is not None:
@@ -147,47 +190,34 @@ def _choose_features(layout: Layout, options: ReadOptions, automatic: bool) -> N
         for name in options.features:
             group = [column for column in table.columns if column.alias == name]
             layout.features += group or [table.find(name, "--features")]
-    elif automatic:
-        chosen = {
-            *layout.features,
-            *(table.find(n, "--categories") for n in options.categories or ()),
-        }
+    elif not layout.saved:
+        chosen = set(table.matches(*options.categories or ()))
         for column in layout.free if table.has_header and options.columns is None else ():
-            if column not in chosen and (reason := _why_unused(column)):
+            stated = column.name == table.stated.get("unused") and "the kind of graph"
+            if column not in chosen and (reason := stated or _why_unused(column)):
                 layout.reasons[column] = reason
             else:
                 chosen.add(column)
-        # Streams see a weight only as a feature.
         if weight is not None and len(pc.unique(weight.data)) > 1:
-            chosen.add(weight)
-        layout.features = [column for column in table.columns if column in chosen]
+            chosen.add(weight)  # Streams see a weight only as a feature.
+        layout.features = [c for c in table.columns if c in chosen or c in layout.features]
     for role, column in layout.roles.items():
         if role != "weight" and column in layout.features:
             raise InputError(f"{column.title} is the {role}, so it cannot be a feature too")
 
 
 def _why_unused(column: Column) -> str | None:
-    if column.kind == "empty":
-        return "empty"
-    if reason := names.why_no_feature(column.name):
+    by_kind = {"empty": "empty", "date": "another time", "clock": "another time"}
+    if reason := by_kind.get(column.kind) or names.why_no_feature(column.name):
         return reason
-    if column.kind in ("date", "clock"):
-        return "another time"
-    if is_category(column):
-        if names.is_prose(column.name):
-            return "free text"
-        cells = column.sample(5000).to_pylist()
-        distinct = len({str(cell).casefold() for cell in cells})
-        return (
-            "too many different values"
-            if distinct > min(4 * MAX_LEVELS, max(3, len(cells) / 2))
-            else None
-        )
-    start = [str(cell) for cell in column.data[:1000].to_pylist()] if len(column) > 9 else []
-    if (
-        start
-        and start[0] in "01"
-        and start == [str(int(start[0] or 2) + n) for n in range(len(start))]
-    ):
-        return "an id or row index"
-    return None
+    if not cells.is_category(column):
+        return names.KEY if len(column) > 9 and Profile(column).counts_rows else None
+    distinct = len({str(cell).casefold() for cell in pc.unique(column.sample)})
+    varied = distinct > min(4 * MAX_LEVELS, max(3, len(column.sample) / 2))
+    return (
+        "free text"
+        if names.is_prose(column.name)
+        else "too many different values"
+        if varied
+        else None
+    )

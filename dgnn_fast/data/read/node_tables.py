@@ -2,55 +2,76 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dgnn_fast.data.features import FeatureTable, list_names
-from dgnn_fast.data.ids import NodeIds, Side
-from dgnn_fast.data.read import names
-from dgnn_fast.data.read.cells import is_category, to_labels
+from dgnn_fast.data.ids import NodeIds
+from dgnn_fast.data.read import cells, files, frames, names, numbering
 from dgnn_fast.data.read.feature_columns import to_features
-from dgnn_fast.data.read.files import list_files
-from dgnn_fast.data.read.frames import frame_table
-from dgnn_fast.data.read.numbering import read_ids
+from dgnn_fast.data.read.layout import Layout
 from dgnn_fast.data.read.sources import Opener
 from dgnn_fast.data.read.table import Column, Table
 from dgnn_fast.data.values import PLAIN_INTEGER, label_key, reclass
 from dgnn_fast.errors import InputError
 
+OPTIONS = ("node_labels", "node_features")
 
-def open_node_table(source: Any, opener: Opener, option: str) -> Table | np.ndarray:
+
+def each_source(given: Any) -> list[Any]:
+    """A list of files or frames is several tables; a list of rows is one."""
+    several = isinstance(given, list | tuple) and all(
+        isinstance(item, os.PathLike | pd.DataFrame) or (isinstance(item, str) and "." in item)
+        for item in given
+    )
+    return [] if given is None else list(given) if several else [given]
+
+
+def open_node_tables(table: Table, opener: Opener, saved: dict[str, Any]) -> None:
+    """Those that the user names, or else those that a saved run was read with."""
+    for key in OPTIONS:
+        given, what = each_source(getattr(opener.options, key)), key.replace("_", " ")
+        if gone := [p for p in each_source(saved.get(key)) if not given and not Path(p).exists()]:
+            table.notes.append(f"the run's {what} are no longer at {gone[0]}")
+        elif given := given or each_source(saved.get(key)):
+            opened = [_open(source, opener, f"the {what}") for source in given]
+            if key == "node_labels" and len(opened) > 1:
+                raise InputError("--node-labels takes one table")
+            setattr(table, key, opened[0] if key == "node_labels" else opened)
+
+
+def _open(source: Any, opener: Opener, name: str) -> Table | np.ndarray:
     """A table with a column of ids, or an array with a row for each id from 0."""
-    if isinstance(source, (str, os.PathLike)):
-        files = list_files(Path(source).expanduser(), opener.stack)
-        if len(files) != 1:
-            raise InputError(f"{option}: {source} must be one file")
-        is_array = files[0].start().startswith(b"\x93NUMPY")
-        return files[0].matrix() if is_array else opener.table(files[0])
-    if isinstance(source, (Mapping, pd.Series)):
-        values = [value for _, value in source.items()]
-        source = {"node": list(source.keys()), option.removeprefix("--node-"): values}
-        return frame_table(pd.DataFrame(source, dtype=object), option)
+    if isinstance(source, str | os.PathLike):
+        found = files.list_files(Path(source).expanduser(), opener.stack)
+        if len(found) != 1:
+            raise InputError(f"{name} in {source} must be one file")
+        is_array = found[0].start().startswith(b"\x93NUMPY")
+        table: Any = found[0].matrix() if is_array else opener.table(found[0])
+        if not is_array and table.broken:
+            raise InputError(table.broken[0])
+        return table
+    if isinstance(source, Mapping | pd.Series):
+        rows = pd.DataFrame(list(source.items()), dtype=object)
+        source = rows.set_axis(["node", name.removeprefix("the node ")], axis=1)
     if isinstance(source, pd.DataFrame) and source.index.name is None:
-        has_ids = any(names.stem(str(name)) in ("node", "id") for name in source.columns)
+        has_ids = any(names.stem(str(title)) in ("node", "id") for title in source.columns)
         if not has_ids and (source.shape[1] == 1 or source.index.dtype.kind not in "iu"):
             source = source.rename_axis("node")
-    if hasattr(source, "columns"):
-        return frame_table(source, option)
-    return np.asarray(source)
+    is_table = hasattr(source, "columns")
+    return opener.prepare(frames.frame_table(source, name)) if is_table else np.asarray(source)
 
 
-def join_labels(
-    source: Table | np.ndarray, ids: NodeIds, decimal: str | None, notes: list[str]
-) -> tuple[np.ndarray, list[int | str]]:
+def label_column(source: Any, ids: NodeIds, layout: Layout) -> tuple[Column, np.ndarray]:
+    """The labels, and each one's node number."""
     if isinstance(source, np.ndarray):
-        source = frame_table(
-            {"node": np.arange(source.size), "label": source.ravel()}, "the node labels"
-        )
-    nodes, rest = _match(source, ids, notes)
+        columns = {"node": np.arange(source.size), "label": source.ravel()}
+        source = frames.frame_table(columns, "the node labels")
+    nodes, rest = _match(source, ids, layout)
     named = [column for column in rest if names.plain(column.name) in names.LABELS]
     if len(named) != 1 and len(rest) > 1 and source.has_header:
         raise InputError(
@@ -58,27 +79,21 @@ def join_labels(
             f"{list_names(column.name for column in rest)}; name one `label`, or keep only it"
         )
     column = (named or rest)[0]
-    if len(rest) > 1:
-        notes.append(
-            f"node labels are {column.title} of {source.name}; its other columns are unused"
-        )
-    return labels_by_node([(column, nodes)], len(ids), decimal)
+    layout.table.notes += [f"node labels are {column.title} of {source.name}"] * (len(rest) > 1)
+    return column, nodes
 
 
-def labels_by_node(
-    parts: list[tuple[Column, np.ndarray]], num_nodes: int, decimal: str | None
-) -> tuple[np.ndarray, list[int | str]]:
+def labels_by_node(parts: list[tuple[Column, np.ndarray]], count: int) -> tuple[np.ndarray, list]:
     """From columns of labels, each with its rows' node numbers (-1 for none). Rows must agree."""
-    read = [to_labels(column, None, decimal) for column, _ in parts]
+    read = [(*cells.to_labels(column, None), column, nodes) for column, nodes in parts]
     present = {
         classes[label]
-        for (labels, classes), (_, nodes) in zip(read, parts, strict=True)
+        for labels, classes, _, nodes in read
         for label in np.unique(labels[(nodes >= 0) & (labels >= 0)])
     }
     ordered = sorted(present, key=lambda value: (isinstance(value, str), value))
-    merged = list({label_key(value): value for value in ordered}.values())
-    by_node = np.full(num_nodes, -1, np.int64)
-    for (labels, classes), (column, nodes) in zip(read, parts, strict=True):
+    merged, by_node = list({label_key(v): v for v in ordered}.values()), np.full(count, -1)
+    for labels, classes, column, nodes in read:
         labels = reclass(labels, classes, merged)
         known = (nodes >= 0) & (labels >= 0)
         rows = np.flatnonzero(known & (by_node[nodes] < 0))[::-1]
@@ -87,80 +102,105 @@ def labels_by_node(
     return by_node, merged
 
 
-def join_features(
-    source: Table | np.ndarray,
-    labels: Table | np.ndarray | None,
-    ids: NodeIds,
-    decimal: str | None,
-    notes: list[str],
-) -> FeatureTable:
-    """A column named as the one in the table of `labels` is left out: labels are never inputs."""
-    if isinstance(source, np.ndarray):
-        return _index_features(source, ids)
-    nodes, rest = _match(source, ids, notes)
-    rows = np.full(len(ids), -1, np.int64)
-    matched = np.flatnonzero(nodes >= 0)[::-1]
-    rows[nodes[matched]] = matched
-    if len(again := matched[rows[nodes[matched]] != matched]):
-        raise InputError(f"{rest[0].place(int(again[-1]))}: this node has an earlier row too")
+def join_features(ids: NodeIds, layout: Layout) -> FeatureTable:
+    """Several tables stand side by side, each with gaps for the nodes that it lacks."""
+    parts = [
+        _index_features(source, ids)
+        if isinstance(source, np.ndarray)
+        else _table_features(source, ids, layout, place)
+        for place, source in enumerate(layout.table.node_features)
+    ]
+    if absent := int(np.all([np.asarray(part.rows) < 0 for part in parts], axis=0).sum()):
+        layout.table.notes.append(f"{absent:,} nodes have no features")
+    if len(parts) == 1:
+        return parts[0]
+    titles: list[str] = []
+    levels: dict[str, list[str]] = {}
+    for place, part in enumerate(parts, 1):
+        renamed = {name: f"{name}_{place}" if name in titles else name for name in part.names}
+        titles += renamed.values()
+        levels |= {renamed[name]: values for name, values in part.levels.items()}
+    numbers, codes = map(np.hstack, zip(*(part.load() for part in parts), strict=True))
+    return FeatureTable(tuple(titles), numbers, codes, levels)
+
+
+def _table_features(source: Table, ids: NodeIds, layout: Layout, place: int) -> FeatureTable:
+    """A column named as the one in the table of labels is left out: labels are never inputs."""
+    nodes, rest = _match(source, ids, layout, place)
+    rows, matched, labels = (
+        np.full(len(ids), -1),
+        np.flatnonzero(nodes >= 0),
+        layout.table.node_labels,
+    )
+    rows[nodes[matched[::-1]]] = matched[::-1]
+    rest[0].refuse(
+        (nodes >= 0) & (rows[nodes] != np.arange(len(nodes))), "is in a node's second row"
+    )
     barred = {c.name for c in rest if c.kind in ("empty", "date") or names.why_no_feature(c.name)}
     if any(column.name == "x" for column in rest):
         barred.discard("y")  # A coordinate, then.
     if isinstance(labels, Table) and labels.has_header and len(labels.columns) == 2:
         barred |= {column.name for column in labels.columns}
-    columns = [column for column in rest if column.name not in barred]
-    if unused := [column.name or "(unnamed)" for column in rest if column not in columns]:
-        notes.append(f"unused in {source.name}: {list_names(unused)}")
-    if not columns:
+    if unused := [column.name for column in rest if column.name in barred]:
+        layout.table.notes.append(f"unused in {source.name}: {list_names(unused)}")
+    if not (columns := [column for column in rest if column.name not in barred]):
         raise InputError(f"--node-features: {source.name} has no column that is a feature")
-    if absent := int((rows < 0).sum()):
-        notes.append(f"{absent:,} nodes have no features")
-    categories = [column for column in columns if is_category(column)]
-    return to_features(columns, categories, decimal, len(source))[rows]
+    named = layout.saved.get("named_categories") if layout.saved else layout.options.categories
+    asked = source.matches(*named or ())
+    return to_features(columns, asked + list(filter(cells.is_category, columns)), len(nodes))[rows]
 
 
 def _index_features(matrix: np.ndarray, ids: NodeIds) -> FeatureTable:
-    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+    matrix, rows = matrix[:, None] if matrix.ndim == 1 else matrix, ids.names()
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf" or np.isinf(matrix).any():
         raise InputError("an array of node features must be [nodes, features] finite numbers")
-    rows = ids.names()
     if rows.dtype != np.int64 or len(np.unique(rows)) < len(rows):
         raise InputError(
             "an array of node features is indexed by id, so ids must be integers that differ "
             "between the two sides; give a table with a column of ids"
         )
     if len(outside := rows[(rows < 0) | (rows >= len(matrix))]):
-        raise InputError(
-            f"the node features have {len(matrix):,} rows, and none for id {outside[0]}"
-        )
+        raise InputError(f"the node features have {len(matrix):,} rows, none for id {outside[0]}")
     return FeatureTable.from_matrix(matrix)[rows]
 
 
-def _match(table: Table, ids: NodeIds, notes: list[str]) -> tuple[np.ndarray, list[Column]]:
+def _match(table: Table, ids: NodeIds, layout: Layout, place: int = 0) -> tuple[np.ndarray, list]:
     """Each row's node number, or -1, and the columns beside the ids."""
     columns = [column for column in table.columns if column.name or column is table.columns[0]]
     if len(columns) < 2 or not len(table):
         raise InputError(f"{table.name} needs rows of a node's id and its values")
-    usual = {"node", "id"} | names.USERS | names.ITEMS
+    ends = [names.stem(layout.roles[end].name) for end in ("src", "dst")] * table.has_header
+    usual = {"node", "id", *ends} | names.USERS | names.ITEMS
     key = next((column for column in columns if names.stem(column.name) in usual), columns[0])
-    listed = read_ids(key)
-    sides = []
-    for side, text in zip(get_args(Side), ids.text, strict=True):
+    listed, notes = numbering.read_ids(key), layout.table.notes
+    sides: list[np.ndarray] = []
+    for text in ids.text:
         fits = np.array([text or bool(PLAIN_INTEGER.fullmatch(str(k))) for k in listed.keys])
-        numbers = np.full(len(fits), -1, np.int64)
-        numbers[fits] = ids.lookup(
-            [k for k, fit in zip(listed.keys, fits, strict=True) if fit], side
-        )
+        numbers, keys = np.full(len(fits), -1), np.array(listed.keys, object)[fits]
+        numbers[fits] = ids.lookup(keys, "dst" if sides else "src")
         sides.append(numbers[listed.codes])
+    nodes = np.maximum(*sides)
+    # A run that was saved without an event id's option knows such columns by their positions.
+    if not table.has_header and nodes[0] < 0 and "event_id" in (layout.saved or ["event_id"]):
+        # A first row of words that is about no node, and shares none with other rows, is a header.
+        first = [str(column.data[0]) for column in columns]
+        alone = all(column.data[1:].index(column.data[0]).as_py() < 0 for column in columns)
+        if alone and len(nodes) > 1 and all(cell[:1].isalpha() for cell in first):
+            named = [replace(c, name=name) for c, name in zip(columns, first, strict=True)]
+            (table := replace(table, columns=named, has_header=True)).keep(np.arange(1, len(nodes)))
+            return _match(table, ids, layout, place)
     if ids.bipartite and ((sides[0] >= 0) & (sides[1] >= 0)).any():
-        items = names.stem(key.name) in names.ITEMS | names.DESTINATIONS
-        nodes = sides[items]
-        notes.append(
-            f"the ids in {table.name} are taken as {'destinations' if items else 'sources'} "
+        stem = names.stem(key.name)
+        by_name = [
+            stem in ends[:1] or stem in names.USERS | names.SOURCES,
+            stem in ends[1:] or stem in names.ITEMS | names.DESTINATIONS,
+        ]
+        side = by_name.index(True) if any(by_name) else min(place, 1)
+        nodes = sides[side]
+        notes += [
+            f"the ids in {table.name} are taken as {('sources', 'destinations')[side]} "
             "(the name of their column, src or dst, says which)"
-        )
-    else:
-        nodes = np.maximum(*sides)
+        ] * (not any(by_name))
     if (nodes < 0).all():
         key.fail(0, "is no node of the events, nor is any other id in this column")
     if strangers := int((nodes < 0).sum()):

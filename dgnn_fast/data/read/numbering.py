@@ -13,8 +13,6 @@ from dgnn_fast.data.ids import Id, NodeIds
 from dgnn_fast.data.read.table import Column
 from dgnn_fast.data.values import clean_text, spelled_integer
 
-_BLOCK = 1 << 20
-
 
 @dataclass
 class IdColumn:
@@ -23,6 +21,7 @@ class IdColumn:
     column: Column
     codes: np.ndarray
     keys: list[Id]
+    words: Any = None  # The keys as they were written, unless they are plain integers.
 
     @property
     def is_text(self) -> bool:
@@ -39,11 +38,9 @@ class IdColumn:
 
 def read_ids(column: Column) -> IdColumn:
     """Integers if every id is spelled as one, and its source does not call it text."""
-    if not column.is_text and column.kind != "date":
+    if not column.is_text and column.kind in ("number", "empty"):
         if column.data.null_count:
             column.refuse(column.data.is_null().to_numpy(), "is not an id")
-        if column.kind == "vector":
-            column.fail(0, "is not an id")
         values = column.data.to_numpy()
         if values.dtype.kind == "f":
             column.refuse(values != np.floor(values), "is not an id: ids are integers or text")
@@ -58,19 +55,20 @@ def read_ids(column: Column) -> IdColumn:
             integers = words.cast(pa.int64())
             if integers.cast(pa.string()).equals(words):
                 return IdColumn(column, codes, integers.to_numpy().tolist())
-    texts: list[Any] = list(map(clean_text, words.to_numpy(zero_copy_only=False)))
+    texts: list[Any] = words.to_numpy(zero_copy_only=False).tolist()
+    texts = texts if pc.all(pc.string_is_ascii(words)).as_py() else list(map(clean_text, texts))
     if "" in texts:
         column.refuse(codes == texts.index(""), "is not an id")
     if column.declared_text:
-        return IdColumn(column, codes, texts)
-    for place in np.flatnonzero(pc.match_substring_regex(words, r"^-?\d+\.\d")).tolist():
+        return IdColumn(column, codes, texts, words)
+    for place in np.flatnonzero(pc.match_substring_regex(words, r"^-?\d+\.\d+([eE]|$)")).tolist():
         try:
             spelled_integer(texts[place])
         except ValueError:
             column.refuse(codes == place, "has been rounded by a float; export ids as text")
     if all(spelled_integer(text) is not None for text in texts):
         texts = list(map(spelled_integer, texts))
-    return IdColumn(column, codes, texts)
+    return IdColumn(column, codes, texts, words)
 
 
 def new_ids(src: IdColumn, dst: IdColumn, bipartite: bool) -> NodeIds:
@@ -78,20 +76,15 @@ def new_ids(src: IdColumn, dst: IdColumn, bipartite: bool) -> NodeIds:
     return NodeIds(bipartite, (src.is_text, dst.is_text) if bipartite else (either, either))
 
 
-def number_nodes(
-    ids: NodeIds, src: IdColumn, dst: IdColumn, order: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Node numbers of the rows in `order`. New ids join `ids` as they first appear."""
-    keys = src.keys_as(ids.text[0]) + dst.keys_as(ids.text[1])
-    split = len(src.keys)
-    numbers = np.full(len(keys), -1, np.int64)
-    ends = np.empty(len(src.codes), np.int64), np.empty(len(src.codes), np.int64)
-    for start in range(0, len(src.codes), _BLOCK):
-        block = slice(start, start + _BLOCK)
-        rows = block if order is None else order[block]
-        codes = np.stack([src.codes[rows], dst.codes[rows] + split], axis=1).ravel()
-        fresh = pd.unique(codes[numbers[codes] < 0])
-        spaces = ((fresh >= split) & ids.bipartite).tolist()
-        numbers[fresh] = ids.extend([keys[code] for code in fresh.tolist()], spaces)
-        ends[0][block], ends[1][block] = numbers[codes[0::2]], numbers[codes[1::2]]
-    return ends
+def number_nodes(ids: NodeIds, src: IdColumn, dst: IdColumn, order: Any) -> list[np.ndarray]:
+    """Node numbers of the rows that `order` picks. New ids join `ids` as they first appear."""
+    keys, split = src.keys_as(ids.text[0]) + dst.keys_as(ids.text[1]), len(src.keys)
+    sources, destinations = src.codes[order], dst.codes[order]
+    rows = np.arange(len(sources), dtype=np.uint32)
+    first, numbers = np.full(len(keys), len(rows), np.uint32), np.empty(len(keys), np.int64)
+    np.minimum.at(first[:split], sources, rows)
+    np.minimum.at(first[split:], destinations, rows)
+    fresh = np.argsort(first, kind="stable")[: (first < len(rows)).sum()]
+    spaces = ((fresh >= split) & ids.bipartite).tolist()
+    numbers[fresh] = ids.extend(np.array(keys, object)[fresh].tolist(), spaces)
+    return [numbers[sources], numbers[split:][destinations]]

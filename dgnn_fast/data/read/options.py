@@ -1,19 +1,33 @@
 """What a user may say about how to read the data."""
 
-from __future__ import annotations
-
 import codecs
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 from dgnn_fast.data.clock import unit_named, zone_named
 from dgnn_fast.errors import InputError
 
 NAMED_ROLES = ("src", "dst", "time", "label", "weight")
 ROLES = (*NAMED_ROLES, "src_label", "dst_label", "feature", "_")
+
+
+class Doubt(InputError):
+    """A refusal that options can settle. `likely` holds those of the likeliest reading."""
+
+    def __init__(self, problem: str, **likely: Any) -> None:
+        super().__init__(problem)
+        self.likely = likely
+
+
+def as_flags(options: dict[str, Any]) -> str:
+    return " ".join(
+        f"--{'no-' * (value is False)}{key.replace('_', '-')}"
+        + ("" if isinstance(value, bool) else " '{}'".format(value.replace("'", "'\\''")))
+        for key, value in options.items()
+    )
 
 
 @dataclass
@@ -38,13 +52,33 @@ class ReadOptions:
     node_features: Any = None
     decimal: str | None = None
     encoding: str | None = None
+    separator: str | None = None
+    dst_separator: str | None = None
+    event_id: str | None = None
+    skip_bad_rows: bool = False
 
     @classmethod
-    def from_keywords(cls, keywords: dict[str, Any]) -> ReadOptions:
+    def from_keywords(cls, keywords: dict[str, Any], saved: dict[str, Any] | None) -> Self:
+        """A run's `saved` options hold for later input. Some cannot be overridden."""
         known = [item.name for item in fields(cls)]
         if unknown := sorted(keywords.keys() - known):
             raise InputError(f"{unknown[0]!r} is not a reading option; they are {', '.join(known)}")
-        return cls(**keywords)
+        options = cls(**keywords)
+        if saved is None:
+            return options
+        for key in ("bipartite", "undirected", "label_threshold", "categories"):
+            given, kept = getattr(options, key), saved[key]
+            if given is not None and (
+                set(given) != set(kept) if key == "categories" else given != kept
+            ):
+                raise InputError(
+                    f"--{key.replace('_', '-')} differs from the run's, which is {kept}"
+                )
+            setattr(options, key, kept)
+        for key in ("decimal", "encoding", "timezone", "separator", "dst_separator", "event_id"):
+            if getattr(options, key) is None:  # A run without the option goes on without it.
+                setattr(options, key, saved.get(key, ""))
+        return options
 
     def __post_init__(self) -> None:
         self.columns, self.features, self.categories = map(
@@ -67,6 +101,10 @@ class ReadOptions:
         threshold = self.label_threshold
         if threshold is not None and not (isinstance(threshold, Real) and math.isfinite(threshold)):
             raise InputError("--label-threshold must be a finite number")
+        if self.separator in ("\\t", "tab"):
+            self.separator = "\t"
+        if set(self.separator or "") & set('"\r\n'):
+            raise InputError("--separator cannot hold a quote or a line break")
         if self.decimal not in (None, ".", ","):
             raise InputError("--decimal must be '.' or ','")
         try:
@@ -76,6 +114,8 @@ class ReadOptions:
             raise InputError(f"--encoding: {self.encoding!r} is not a known encoding") from None
 
     def _check_columns(self, columns: Sequence[str]) -> None:
+        if ("src_label" in columns) != ("dst_label" in columns):
+            raise InputError("--columns: src_label and dst_label go together")
         for role in columns:
             if role not in ROLES:
                 raise InputError(f"--columns: {role!r} is not a role; use {', '.join(ROLES)}")

@@ -1,10 +1,10 @@
 """The readers that users call."""
 
+import logging
 import os
-import re
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from datetime import UTC
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +13,12 @@ import pandas as pd
 import pyarrow as pa
 
 from dgnn_fast.data.events import Events
+from dgnn_fast.data.read import node_tables, numbering, sources, summary, times
 from dgnn_fast.data.read.assemble import Reading, assemble
 from dgnn_fast.data.read.layout import Layout, choose_layout
-from dgnn_fast.data.read.node_tables import open_node_table
-from dgnn_fast.data.read.numbering import read_ids
-from dgnn_fast.data.read.options import NAMED_ROLES, ReadOptions
-from dgnn_fast.data.read.sources import Opener
-from dgnn_fast.data.read.summary import describe
-from dgnn_fast.data.read.table import Column, Source, join_chunks
-from dgnn_fast.data.read.times import read_times
+from dgnn_fast.data.read.options import NAMED_ROLES, Doubt, ReadOptions, as_flags
+from dgnn_fast.data.read.table import LEFT_OUT, BadRows, Column, Table
 from dgnn_fast.errors import InputError
-
-_NODE_OPTIONS = ("node_labels", "node_features")
 
 
 @dataclass(frozen=True)
@@ -41,92 +35,109 @@ class Pairs:
 
 
 def read_events(source: Any, like: Reading | None = None, **options: Any) -> Events:
-    """Read a file, an archive, a folder, a public set's name, a DataFrame or a TemporalData.
+    """Read files, an archive, a folder, a public set's name, a DataFrame or a TemporalData.
 
     `options` are the fields of `ReadOptions`. With `like` (earlier events, or a run's record of
     them) the input is read the same way and onto the same clock, and the result's ids are a grown
-    copy of the earlier ones. Where the reading is in doubt, an `InputError` names the option that
-    settles it.
+    copy of the earlier ones. Where the reading is in doubt, one `InputError` names every option
+    that is needed.
     """
-    settings = _inherit(ReadOptions.from_keywords(options), like)
-    with ExitStack() as stack:
-        opener = _opener(stack, settings, like)
-        opened = opener.source(source)
-        layout = _lay_out(opened, settings, like)
-        _settle_sides(settings, layout)
-        _open_node_tables(opened, settings, opener, like)
-        events = assemble(opened, layout, settings, like)
-    record = dict(like.options) if like else _record(events, layout, settings)
-    events = replace(
-        events, options=record, summary=describe(events, layout, len(like.ids) if like else None)
-    )
-    del opened, layout
+    events = _read(source, like, options, _events)
     pa.default_memory_pool().release_unused()
     return events
 
 
 def read_pairs(source: Any, like: Reading, **options: Any) -> Pairs:
     """Read pairs to score by a run's ids and clock. A time is optional; all else is unused."""
-    settings = _inherit(ReadOptions.from_keywords(options), like)
-    with ExitStack() as stack:
-        table = _opener(stack, settings, like).source(source).table
-        if not len(table):
-            raise InputError(f"{table.name} holds no pairs")
-        three = not table.has_header and len(table.columns) == 3 != len(like.options["columns"])
-        if three and settings.columns is None and table.columns[0].kind != "date":
-            settings.columns = [r for r in like.options["columns"] if r in ("src", "dst", "time")]
-        roles = choose_layout(table, settings, like.options, time_needed=False).roles
-        ends = []
-        for role, text in zip(("src", "dst"), like.ids.text, strict=True):
-            end = read_ids(roles[role])
-            ends.append(np.array(end.keys_as(text), dtype=object)[end.codes])
-        time: Any = None
-        if "time" in roles:
-            time = read_times(roles["time"], settings, like.clock).exact
-            if time.dtype.kind == "M" and like.clock.timezone != "UTC":
-                time = pd.DatetimeIndex(time).tz_localize(UTC).to_numpy(object)
-    used = {role: roles[role] for role in ("src", "dst", "time") if role in roles}
-    summary = f"Read {len(table):,} pairs from {table.name}: "
-    summary += ", ".join(f"{role} is {column.title}" for role, column in used.items())
-    return Pairs(ends[0], ends[1], time, summary + ".")
+    return _read(source, like, options, _pairs)
 
 
-def _opener(stack: ExitStack, options: ReadOptions, like: Reading | None) -> Opener:
+def _read(source: Any, like: Reading | None, keywords: dict[str, Any], convert: Callable) -> Any:
+    """Follow each doubt's likeliest answer to the end, so that one refusal can name them all."""
+    options = ReadOptions.from_keywords(keywords, like.options if like else None)
     hints = [options.src, options.dst, options.time, options.label, *(options.features or ())]
     hints += [like.options[role] for role in ("src", "dst", "time")] if like else []
-    return Opener(stack, options.encoding, [hint for hint in hints if hint])
+    with ExitStack() as stack:
+        opener = sources.Opener(stack, options, [hint for hint in hints if hint])
+        whole = opener.source(source)
+        node_tables.open_node_tables(whole, opener, like.options if like else {})
+        usable, faults = np.ones(len(whole), bool), whole.broken[:1]
+        causes: list[str] = []
+        answers: dict[str, Any] = {}
+        while True:
+            table = whole.copy()
+            if unusable := len(whole.broken) + len(whole) - int(usable.sum()):
+                if unusable >= usable.sum():  # Then the fault is not in a few rows.
+                    raise InputError("\n".join([*causes, faults[-1]]))
+                table.keep(np.flatnonzero(usable))
+                table.leave_out(unusable, faults[0])
+            try:
+                result = convert(table, replace(options, **answers), like)
+                break
+            except InputError as error:
+                if isinstance(error, BadRows) and error.place == whole.columns[0].place:
+                    usable[error.rows] = False
+                    faults.append(error.args[0])
+                elif isinstance(error, Doubt) and error.likely.keys() - answers.keys():
+                    causes.append(error.args[0])
+                    answers |= error.likely
+                else:
+                    raise InputError("\n".join([*causes, error.args[0]])) from None
+    if unusable and not options.skip_bad_rows:
+        causes.append(
+            f"{faults[0]} ({unusable:,} of {len(whole) + len(whole.broken):,} rows cannot be used)"
+        )
+        answers["skip_bad_rows"] = True
+    if causes:
+        raise Doubt("\n".join([*causes, f"To read it so, add {as_flags(answers)}"]), **answers)
+    for note in table.notes:
+        if note.startswith(LEFT_OUT):
+            logging.getLogger(__name__).warning(note)
+    return result
 
 
-def _inherit(options: ReadOptions, like: Reading | None) -> ReadOptions:
-    """A run's options hold for later input. Those that change its meaning cannot be overridden."""
-    if like is None:
-        return options
-    for key in ("bipartite", "undirected", "label_threshold", "categories"):
-        given, kept = getattr(options, key), like.options[key]
-        if given is not None and (
-            sorted(given) != sorted(kept) if key == "categories" else given != kept
-        ):
-            raise InputError(f"--{key.replace('_', '-')} differs from the run's, which is {kept}")
-        setattr(options, key, kept)
-    for key in ("decimal", "encoding", "timezone"):
-        setattr(options, key, getattr(options, key) or like.options[key])
-    return options
+def _events(table: Table, options: ReadOptions, like: Reading | None) -> Events:
+    for key in ("bipartite", "undirected", "time_unit") if like is None else ():
+        if getattr(options, key) is None:
+            setattr(options, key, table.stated.get(key))
+    layout = _lay_out(table, options, like.options if like else None)
+    events = assemble(layout, like)
+    described = summary.describe(events, layout, len(like.ids) if like else None)
+    return replace(events, options=dict(layout.saved or _record(events, layout)), summary=described)
 
 
-def _lay_out(source: Source, options: ReadOptions, like: Reading | None) -> Layout:
-    table, saved = source.table, like.options if like else None
-    several = len(source.sizes) > 1
+def _pairs(table: Table, options: ReadOptions, like: Reading) -> Pairs:
+    if not len(table):
+        raise InputError(f"{table.name} holds no pairs")
+    three = not table.has_header and len(table.columns) == 3 != len(like.options["columns"])
+    if three and options.columns is None and table.columns[0].kind != "date":
+        options.columns = [r for r in like.options["columns"] if r in ("src", "dst", "time")]
+    roles, ends = choose_layout(table, options, like.options, timed=False).roles, []
+    for role, text in zip(("src", "dst"), like.ids.text, strict=True):
+        end = numbering.read_ids(roles[role])
+        ends.append(np.array(end.keys_as(text), dtype=object)[end.codes])
+    time: Any = None
+    if "time" in roles:
+        time = times.read_times(roles["time"], options, like.clock).exact
+        if time.dtype.kind == "M" and like.clock.timezone != "UTC":
+            time = pd.DatetimeIndex(time, tz="UTC").to_numpy(object)
+    used = ", ".join(f"{r} is {roles[r].title}" for r in ("src", "dst", "time") if r in roles)
+    return Pairs(ends[0], ends[1], time, f"Read {len(table):,} pairs from {table.name}: {used}.")
+
+
+def _lay_out(table: Table, options: ReadOptions, saved: dict[str, Any] | None) -> Layout:
+    several = len(table.bounds) > 2
     # A lone file is a snapshot only if its name has a date, or the run was made of such files.
-    by_name = source.stamps is not None and (
-        several or (saved["time"] is None if saved else source.stamps.kind == "date")
+    by_name = table.stamps is not None and (
+        several or (saved["time"] is None if saved else table.stamps.kind == "date")
     )
     if not len(table):
         if not saved:
             raise InputError(f"{table.name} holds no events")
         # Nothing may have happened since a run was saved; for a detector that is news.
-        source.stamps = source.stamps if by_name else None
-        table.columns = [Column(end, join_chunks([]), str) for end in ("src", "dst")]
-        return Layout(table, {column.name: column for column in table.columns})
+        table.stamps, nothing = table.stamps if by_name else None, pa.chunked_array([], pa.string())
+        table.columns = [Column(end, nothing, str) for end in ("src", "dst")]
+        return Layout(table, options, saved, {column.name: column for column in table.columns})
     if (several or (saved and saved["time"] is None)) and not by_name and len(table.columns) < 3:
         raise InputError(
             f"{table.name}: the rows have no time, so the name of every snapshot file needs a date "
@@ -134,50 +145,32 @@ def _lay_out(source: Source, options: ReadOptions, like: Reading | None) -> Layo
         )
     if by_name and not several and not saved and len(table.columns) > 2 and not options.columns:
         by_name = False  # An export that is named after its day has times of its own.
-    layout = choose_layout(table, options, saved, time_needed=not by_name)
-    if saved and "time" in layout.roles and options.time_format is None:
-        serial = saved["time_format"] == "excel" and layout.roles["time"].kind == "number"
-        options.time_format = "excel" if serial else None
-    return layout
+    return choose_layout(table, options, saved, timed=not by_name)
 
 
-def _settle_sides(options: ReadOptions, layout: Layout) -> None:
-    comments = "\n".join(layout.table.comments)
-    if options.bipartite is None:
-        options.bipartite = layout.bipartite or bool(re.search(r"(?m)^%+ *bip\b", comments))
-    if options.undirected is None:
-        options.undirected = bool(re.search(r"(?m)^%+ *sym\b|^# *Undirected\b", comments))
-
-
-def _open_node_tables(
-    source: Source, options: ReadOptions, opener: Opener, like: Reading | None
-) -> None:
-    for key in _NODE_OPTIONS:
-        given = getattr(options, key)
-        if given is None and like and (given := like.options[key]) and not Path(given).exists():
-            source.table.notes.append(f"the run's {key.replace('_', ' ')} are no longer at {given}")
-        elif given is not None:
-            table = open_node_table(given, opener, f"--{key.replace('_', '-')}")
-            setattr(source, key, [table] if key == "node_features" else table)
-
-
-def _record(events: Events, layout: Layout, options: ReadOptions) -> dict[str, Any]:
+def _record(events: Events, layout: Layout) -> dict[str, Any]:
     """The options as resolved, in JSON values: all that reading later input needs."""
-    record = vars(options).copy()
+    record, threshold = vars(layout.options).copy(), layout.options.label_threshold
     for role in NAMED_ROLES:
         record[role] = layout.roles[role].name if role in layout.roles else None
-    for key in _NODE_OPTIONS:
-        is_path = isinstance(record[key], (str, os.PathLike))
-        record[key] = str(Path(record[key]).expanduser().resolve()) if is_path else None
-    feature_names = list(events.features.names)
+    for key in node_tables.OPTIONS:
+        given = node_tables.each_source(record[key])
+        paths = [
+            str(Path(p).expanduser().resolve()) for p in given if isinstance(p, str | os.PathLike)
+        ]
+        record[key] = (
+            None if not paths or len(paths) < len(given) else paths if paths[1:] else paths[0]
+        )
     return record | {
         "columns": layout.by_position(),
         "has_header": layout.table.has_header,
         "column_names": [column.name for column in layout.table.columns],
-        "features": [column.name for column in layout.features] or feature_names,
-        "feature_names": feature_names,
+        "features": [column.name for column in layout.features] or list(events.features.names),
+        "feature_names": list(events.features.names),
         "categories": list(events.features.levels),
-        "label_threshold": None if layout.threshold is None else float(layout.threshold),
+        "named_categories": layout.options.categories,
+        "undirected": events.undirected,
+        "label_threshold": None if threshold is None else float(threshold),
         "classes": list(events.classes),
         "node_classes": list(events.node_classes),
     }

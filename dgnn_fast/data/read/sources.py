@@ -1,28 +1,29 @@
-"""What a path or an object holds: one table, a published layout, or a file per snapshot."""
+"""What paths or an object hold: one table, a published layout, or a table in several files."""
 
 import os
 import re
 from collections.abc import Collection
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
 from dgnn_fast.data.features import list_names
-from dgnn_fast.data.formats import layouts
-from dgnn_fast.data.formats.public import locate
-from dgnn_fast.data.formats.snapshot_files import name_stamps
-from dgnn_fast.data.read.feature_columns import matrix_features
+from dgnn_fast.data.formats import layouts, public, snapshot_files
+from dgnn_fast.data.read import frames, names
 from dgnn_fast.data.read.files import File, file_at, list_files
-from dgnn_fast.data.read.frames import frame_table, parquet_table, temporal_data_parts
-from dgnn_fast.data.read.table import Column, Source, Table, concatenate
+from dgnn_fast.data.read.options import ReadOptions
+from dgnn_fast.data.read.table import Column, Table, as_text
 from dgnn_fast.data.read.text import text_table
 from dgnn_fast.errors import InputError
 
-_DOCUMENT = re.compile(
-    r"(readme|licen[sc]e|meta\.|_success|thumbs\.db|desktop\.ini).*|.*\.(md|pdf|html)", re.I
+_NO_TABLE = re.compile(
+    r"(readme|licen[sc]e|meta(data)?\.|_(success|.*metadata|started|committed)|thumbs\.db).*"
+    r"|.*\.(md|rst|pdf|html|ini|ya?ml|toml|xml|py|r|sh|ipynb|docx?|pptx?|png|jpe?g|gif|svg|webp)",
+    re.IGNORECASE,
 )
 
 
@@ -31,65 +32,102 @@ class Opener:
     """`stack` keeps archives open, so that a later error can still look up its line."""
 
     stack: ExitStack
-    encoding: str | None
+    options: ReadOptions
     hints: Collection[str] = ()
 
-    def source(self, source: Any) -> Source:
-        if type(source).__name__ == "TemporalData":
-            table, messages = temporal_data_parts(source)
-            if messages is not None and (messages.ndim != 2 or len(messages) != len(table)):
-                raise InputError(f"msg has the shape {messages.shape}, for {len(table):,} events")
-            return Source(table, None if messages is None else matrix_features("msg", messages))
-        if not isinstance(source, (str, os.PathLike)):
-            return Source(frame_table(source))
-        path = locate(source)
-        files = list_files(path, self.stack)
-        if len(files) == 1 and files[0].path == path:
-            beside = map(path.with_name, layouts.dgb_arrays(files[0]))
+    def source(self, source: Any) -> Table:
+        paths = source if isinstance(source, list | tuple) and source else [source]
+        if not all(isinstance(path, str | os.PathLike) for path in paths):
+            return self.prepare(frames.object_table(source))
+        paths = list(map(public.locate, paths))
+        files = [file for path in paths for file in list_files(path, self.stack)]
+        if len(files) == 1 and files[0].path == paths[0]:
+            beside = map(paths[0].with_name, layouts.dgb_arrays(files[0]))
             files += [file_at(other) for other in beside if other.exists()]
-        if len(files) > 1:
-            files = [file for file in files if not _DOCUMENT.fullmatch(file.base)]
-        if not files:
-            raise InputError(f"{path} holds no data files")
-        return self._published(files) or self._parts(path.resolve().name, files)
+        tables = [
+            f
+            for f in files
+            if len(files) == 1 or f.path in paths or not _NO_TABLE.fullmatch(f.base)
+        ]
+        if not tables:
+            raise InputError(f"{paths[0]} holds no data files")
+        if published := layouts.published(tables, self.table):
+            return published
+        table = self._parts(list_names([path.resolve().name for path in paths], 2), tables)
+        if unread := sorted(file.base for file in {*files} - {*tables}):
+            table.notes.append(f"not read: {list_names(unread)}")
+        return table
 
     def table(self, file: File) -> Table:
-        if file.start().startswith(b"PAR1\x15"):
-            return parquet_table(file)
-        return text_table(file, self.encoding, self.hints)
+        table = frames.typed_table(file, self.options.encoding)
+        if table is None:
+            table = text_table(file, self.options, self.hints)
+        for key, value in re.findall(r"([^/=]+)=([^/]*)/", file.name):  # A partition's folder.
+            if len(table) and not table.matches(key):
+                value = unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "")
+                cells = pa.chunked_array([pa.repeat(value, len(table))])
+                table.columns.append(Column(unquote(key), cells, table.columns[0].place))
+        return self.prepare(table)
 
-    def _published(self, files: list[File]) -> Source | None:
-        named = {re.sub(r"\.(gz|bz2|xz|zst)$", "", file.base): file for file in files}
-        if layouts.ELLIPTIC[0] in named and len(files) > 1:
-            return layouts.elliptic(
-                *(self.table(named[n]) if n in named else None for n in layouts.ELLIPTIC)
-            )
-        if len(found := list(filter(layouts.dgb_arrays, files))) == 1:
-            return layouts.dgb(self.table(found[0]), *map(named.get, layouts.dgb_arrays(found[0])))
-        konect = [file for file in files if file.base.startswith("out.")]
-        main = konect or [file for file in files if file.base == "edges.csv"]
-        if len(main) != 1:
-            return None
-        table = self.table(main[0])
-        if others := [file.base for file in files if file is not main[0]]:
-            table.notes.append(f"not read: {list_names(others)}")
-        return Source(table)
+    def prepare(self, table: Table) -> Table:
+        for column in table.columns:
+            column.decimal = self.options.decimal
+        for quirk in layouts.QUIRKS if len(table) else ():
+            quirk(table)
+        return table
 
-    def _parts(self, name: str, files: list[File]) -> Source:
-        stamps = name_stamps(files)
+    def _parts(self, name: str, files: list[File]) -> Table:
+        stamps = snapshot_files.name_stamps(files)
         if stamps is not None:
             order = np.argsort(stamps, kind="stable")
             files, stamps = [files[place] for place in order], stamps[order]
         tables = [self.table(file) for file in files]
         filled = [table for table in tables if len(table)]
-        if len(files) == 1 or not filled:
-            source = Source(tables[0])
-            layouts.darpa(source.table)
-        else:
-            source = Source(concatenate(f"{name} ({len(files):,} files)", filled))
-        source.sizes = [len(table) for table in tables]
+        several = len(files) > 1 and filled
+        whole = _concatenate(f"{name} ({len(files):,} files)", filled) if several else tables[0]
+        whole.bounds = np.cumsum([0, *map(len, tables)])
+        whole.broken = [fault for table in tables for fault in table.broken]
         if stamps is not None:
-            source.stamps = Column(
-                "file name", pa.chunked_array([stamps]), lambda row: files[row].name
+            whole.stamps = Column(
+                "file name", pa.chunked_array([stamps]), lambda at: files[at].name
             )
-        return source
+        return whole
+
+
+def _concatenate(name: str, tables: list[Table]) -> Table:
+    """One below the other: by name, or by position where a file has no header."""
+    first = max(tables, key=lambda table: (table.has_header, len(table.columns)))
+    keys = [names.plain(column.name) for column in first.columns]
+    notes = [f"{table.name}: {note}" for table in tables for note in table.notes]
+    parts = []
+    for table in tables:
+        own = [names.plain(column.name) for column in table.columns] if table.has_header else keys
+        found = dict(zip(own, table.columns, strict=False))
+        if len(own) != len(table.columns) or (
+            own != keys and not 2 <= len(own) == len(found.keys() & keys)
+        ):
+            raise InputError(
+                f"{table.name} has the columns {table.listing()}, but {first.name} has "
+                f"{first.listing()}; give only the files of events"
+            )
+        notes += [f"{table.name} has no column {key}" for key in keys if key not in found]
+        parts.append(table.columns if own == keys else [found.get(key) for key in keys])
+    starts, places = np.cumsum([0, *map(len, tables)]), [table.columns[0].place for table in tables]
+
+    def place(row: int) -> str:
+        part = int(np.searchsorted(starts, row, side="right")) - 1
+        return places[part](row - int(starts[part]))
+
+    columns = []
+    for column, *below in zip(first.columns, *parts, strict=True):
+        sizes, kind = np.diff(starts).tolist(), column.data.type
+        cells = [
+            pa.chunked_array([pa.nulls(n, kind)]) if c is None else c.data
+            for c, n in zip(below, sizes, strict=True)
+        ]
+        if kind == pa.string() or len({part.type for part in cells}) > 1:  # Text holds anything.
+            cells = list(map(as_text, cells))
+        data = pa.chunked_array([chunk for part in cells for chunk in part.chunks])
+        columns.append(replace(column, data=data, place=place))
+    notes[3:] = [f"and {len(notes) - 3:,} more notes on single files"] * (len(notes) > 3)
+    return replace(first, name=name, columns=columns, notes=notes)

@@ -11,7 +11,7 @@ NUMBER = re.compile(
     r"(?:e[+-]?\d+)?[)-]?",
     re.IGNORECASE,
 )
-WITH_UNIT = re.compile(rf"-?[$€£¥] ?{NUMBER.pattern}|{NUMBER.pattern}(?: ?[%$€£¥]| [^\W\d]{{1,5}})")
+WITH_UNIT = re.compile(rf"{NUMBER.pattern} [^\W\d]{{1,5}}")
 IP_ADDRESS = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}")
 VECTOR = re.compile(r"\[? ?[-+.\deE]+(?:, ?[-+.\deE]+)+ ?\]?")
 TIME_OF_DAY = re.compile(

@@ -25,7 +25,8 @@ def describe(events: Events, layout: Layout, known: int | None) -> str:
     if "weight" in roles:
         details.append(f"weight is {roles['weight'].alias or roles['weight'].title}")
     if "label" in roles:
-        split = "" if layout.threshold is None else f" above {layout.threshold:g}"
+        threshold = layout.options.label_threshold
+        split = "" if threshold is None else f" above {threshold:g}"
         details.append(f"label is {roles['label'].title}{split} ({len(events.classes)} classes)")
     for title, features in (("features", events.features), ("node features", events.node_features)):
         if features is not None and features.names:

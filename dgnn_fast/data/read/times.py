@@ -1,7 +1,8 @@
 """A column as exact times, and the clock that goes with them."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,11 @@ from dgnn_fast.data import dates
 from dgnn_fast.data.clock import NANOSECONDS, SECOND, Clock, unix_unit, zone_named
 from dgnn_fast.data.read import names
 from dgnn_fast.data.read.cells import to_numbers
-from dgnn_fast.data.read.options import ReadOptions
-from dgnn_fast.data.read.table import Column, Table
+from dgnn_fast.data.read.options import Doubt, ReadOptions
+from dgnn_fast.data.read.table import Column, Table, as_text
 from dgnn_fast.errors import InputError
 
+_PARTS = ("year", "month", "day", "hour", "minute", "second")
 _BLOCK = 1 << 16
 
 
@@ -32,38 +34,64 @@ class Times:
             offsets[block] = self.clock.exact_offsets(self.exact[block])
         return offsets
 
+    def keep_if_rounded(self, offsets: np.ndarray, notes: list[str]) -> np.ndarray | None:
+        exact, blocks = self.exact, [slice(n, n + _BLOCK) for n in range(0, len(offsets), _BLOCK)]
+        if (exact.dtype.kind == "M") != self.clock.dates or all(
+            np.array_equal(self.clock.times(offsets[block]), exact[block]) for block in blocks
+        ):
+            return None
+        if merged := int(((offsets[1:] == offsets[:-1]) & (exact[1:] != exact[:-1])).sum()):
+            notes.append(
+                f"{merged:,} times are closer to the one before than float64 resolves over this "
+                "span; they keep their order, and count as ties"
+            )
+        return exact
+
 
 def read_times(column: Column, options: ReadOptions, known: Clock | None) -> Times:
     """With `known`, a saved run's clock, the times are put on that clock or refused."""
-    dated = column.kind != "number" or options.time_format is not None
-    if column.kind in ("clock", "empty") and options.time_format is None:
+    spelling, earlier = options.time_format, known.time_format if known else None
+    if column.kind in ("clock", "empty") and spelling is None:
         column.fail(0, "is not a time: that is a number, or a date with or without a time of day")
-    if known and known.time_format in dates.PACKED_DATES.values():
-        dated = dated or _packed_format(to_numbers(column, options.decimal)) is not None
-    return _read_dates(column, options, known) if dated else _read_numbers(column, options, known)
+    if column.kind == "number" and spelling is None:
+        values = to_numbers(column, ", as the other times are")
+        serial = earlier == dates.EXCEL and not np.isnat(dates.from_excel(values[0]))
+        if not (serial or (earlier and _disguise(values, named_date=False) == earlier)):
+            return _read_numbers(column, values, options, known)
+        spelling = earlier
+    return _read_dates(column, spelling, options, known)
 
 
-def join_date_and_clock(table: Table) -> None:
-    """A column of days and a column of times of day become one."""
-    texts = [column for column in table.columns if column.is_text]
-    named = [c for c in texts if not table.has_header or names.hints_at_time(c.name)]
-    clocks = [column for column in named if column.kind == "clock"]
-    days = [c for c in table.columns if c.kind == "date"] if len(clocks) == 1 else []
-    if len(days) != 1:
-        return
-    day, clock = days[0], clocks[0]
-    text = day.data.cast(pa.string())
-    if not day.is_text:
-        text = pc.replace_substring_regex(text, r" 00:00:00(\.0*)?$", "")
-    if ":" not in (text[0].as_py() or ""):
-        day.data = pc.binary_join_element_wise(text, clock.data, " ").fill_null("")
-        day.alias = clock.name
-        table.columns.remove(clock)
-        table.notes.append(f"the time of day comes from {clock.title}")
+def calendar_parts(table: Table) -> list[str]:
+    """The names of the columns, if a month and a year or a day each have one."""
+    parts = [c.name for c in table.matches(*_PARTS) if c.kind == "number"]
+    found = set(map(names.plain, parts))
+    return parts if "month" in found and found & {"year", "day"} else []
 
 
-def _read_numbers(column: Column, options: ReadOptions, known: Clock | None) -> Times:
-    values = to_numbers(column, options.decimal, ", as the other times are")
+def join_parts(table: Table, named: str | None) -> None:
+    """The parts of a date that `named` lists become one column; so do a day and a time of day."""
+    parts = [table.matches(name) for name in (named or "").split(",")]
+    if len(parts) > 1 and all(len(p) == 1 and names.plain(p[0].name) in _PARTS for p in parts):
+        numbers = {names.plain(column.name): to_numbers(column) for (column,) in parts}
+        stamps = pd.to_datetime(pd.DataFrame({"year": 2000, "day": 1} | numbers), errors="coerce")
+        first = replace(parts[0][0], name=str(named), data=pa.chunked_array([stamps.to_numpy()]))
+        table.columns = [column for column in table.columns if [column] not in parts] + [first]
+        table.notes += ["the dates have no year, and count as 2000"] * ("year" not in numbers)
+    timely = [c for c in table.columns if not table.has_header or names.time_rank(c.name)]
+    clocks = [column for column in timely if column.kind == "clock"]
+    if len(clocks) == 1 and len(days := [c for c in table.columns if c.kind == "date"]) == 1:
+        text = pc.replace_substring_regex(as_text(days[0].data), r" 00:00:00(\.0*)?$", "")
+        if not pc.any(pc.match_substring(text, ":")).as_py():
+            joined = pc.binary_join_element_wise(text, clocks[0].data, " ")
+            table.columns[table.columns.index(days[0])] = replace(
+                days[0], data=joined, alias=clocks[0].name
+            )
+            table.columns.remove(clocks[0])
+            table.notes.append(f"the time of day comes from {clocks[0].title}")
+
+
+def _read_numbers(column: Column, values: Any, options: ReadOptions, known: Clock | None) -> Times:
     if values.dtype.kind == "f":
         column.refuse(np.isnan(values), "is not a time")
         if values.dtype != np.float64:
@@ -75,19 +103,31 @@ def _read_numbers(column: Column, options: ReadOptions, known: Clock | None) -> 
         column.fail(np.abs(values).argmax(), "is too large for a time")
     if known:
         return _on_clock(column, values, options.time_unit, known)
-    if options.time_unit is None:
-        _refuse_disguised_dates(column, values)
-        middle = np.median(values[:: max(1, len(values) // 1000)])
-        if unix_unit(middle) and high > 100 * middle and low > middle / 10:
-            column.fail(
-                values.argmax(), "seems to be in another unit; mend it, or give --time-unit"
-            )
-    notes = []
+    named_date = bool({"date", "datetime"} & set(names.words(column.name)))
+    if options.time_unit is None and (spelling := _disguise(values, named_date)):
+        problem = f"may be a date or a number; give --time-format {spelling}, or else --time-unit s"
+        raise Doubt(column.describe(0, problem), time_format=spelling)
+    notes = _check_strays(column, values, options)
     if options.time_unit is None and (unit := unix_unit(low)) not in (None, "s"):
         notes.append(f"the times look like Unix {unit}: durations will need --time-unit {unit}")
-    return Times(
-        values, Clock(math.floor(low), False, options.time_unit, options.timezone or "UTC"), notes
-    )
+    clock = Clock(math.floor(low), False, options.time_unit, options.timezone or "UTC")
+    return Times(values, clock, notes)
+
+
+def _check_strays(column: Column, values: np.ndarray, options: ReadOptions) -> list[str]:
+    """A Unix time that is missing (0), cut short or in another unit lies far from all others."""
+    sample = values[:: 1 + len(values) // 1000]
+    middle = np.quantile(sample[sample > 0], 0.5, method="lower").item() if sample.max() > 0 else 0
+    if not unix_unit(middle) or middle / 5 <= values.min() <= values.max() <= 5.0 * middle:
+        return []
+    far = (values < middle / 5) | (values > 5.0 * middle)
+    if not 0.4 * middle < values[~far].min() <= values[~far].max() < 2.5 * middle:
+        return []  # They count from a start of their own.
+    problem = "is far from the other times, as if missing, cut short or in another unit"
+    if options.time_unit is None or options.skip_bad_rows:
+        unit = unix_unit(middle) if column.kind == "number" and not options.time_format else "s"
+        column.refuse(far, f"{problem}; mend it, or keep it with --time-unit {unit}")
+    return [column.describe(far.argmax(), problem)]
 
 
 def _on_clock(column: Column, values: np.ndarray, unit: str | None, known: Clock) -> Times:
@@ -109,35 +149,22 @@ def _on_clock(column: Column, values: np.ndarray, unit: str | None, known: Clock
     return Times(values, known)
 
 
-def _packed_format(values: np.ndarray) -> str | None:
-    """The format in which every number is a date of this century or the last, as 20240131 is."""
-    if values.dtype.kind != "i":
+def _disguise(values: np.ndarray, named_date: bool) -> str | None:
+    """The format in which the numbers may be dates. As numbers, their gaps would be wrong."""
+    low, high = values.min(), values.max()
+    if low > 36526 and high < 51501 and (named_date or values.dtype.kind == "f"):  # 2000 to 2040.
+        return dates.EXCEL
+    spelling = dates.PACKED_DATES.get(len(str(low))) if values.dtype.kind == "i" else None
+    if not spelling or len(str(low)) != len(str(high)) or str(low) < "19" or str(high) >= "21":
         return None
-    low, high = str(values.min()), str(values.max())
-    spelling = dates.PACKED_DATES.get(len(low))
-    if not spelling or len(low) != len(high) or low < "19" or high >= "21":
-        return None
-    sample = values[:: max(1, len(values) // 1000)].astype(str)
+    sample = values[:: 1 + len(values) // 1000].astype(str)
     return None if pd.to_datetime(sample, format=spelling, errors="coerce").hasnans else spelling
 
 
-def _refuse_disguised_dates(column: Column, values: np.ndarray) -> None:
-    """As plain numbers these keep their order, but their gaps and durations would be wrong."""
-    spelling = _packed_format(values)
-    named_date = bool({"date", "datetime"} & set(names.words(column.name)))
-    serial = values.min() > 36526 and values.max() < 51501  # 2000 to 2040.
-    if serial and (named_date or values.dtype.kind == "f"):
-        spelling = "excel"
-    if spelling:
-        column.fail(
-            0, f"may be a date or a number; give --time-format {spelling}, or else --time-unit s"
-        )
-
-
-def _read_dates(column: Column, options: ReadOptions, known: Clock | None) -> Times:
+def _read_dates(column: Column, spelling: Any, options: ReadOptions, known: Clock | None) -> Times:
     zone = options.timezone or (known.timezone if known else "UTC")
-    if options.time_format == dates.EXCEL:
-        stamps = dates.from_excel(to_numbers(column, options.decimal))
+    if spelling == dates.EXCEL:
+        stamps = dates.from_excel(to_numbers(column))
         column.refuse(np.isnat(stamps), "is not a spreadsheet's date")
         read = dates.Dates(stamps, np.zeros(len(stamps), bool), [dates.EXCEL])
     elif column.kind == "date" and not column.is_text:
@@ -145,15 +172,16 @@ def _read_dates(column: Column, options: ReadOptions, known: Clock | None) -> Ti
         column.refuse(np.isnat(stamps), "is not a date between 1678 and 2261")
         read = dates.Dates(stamps, np.full(len(stamps), column.data.type.tz is not None))
     else:
-        read = _parse_dates(column, options.time_format, known.time_format if known else None)
+        read = _parse_dates(column, spelling, known.time_format if known else None)
     if options.time_unit not in (None, "s") and not known:
         raise InputError(f"--time-unit is for numbers, but {column.title} holds dates")
-    notes: list[str] = []
+    notes = [] if known else _check_strays(column, read.stamps.view(np.int64), options)
     if read.zoned.all():
         zone = options.timezone or _one_zone(column)
     else:
         if zone is None or (read.zoned.any() and not options.timezone):
-            column.refuse(~read.zoned, "names no zone, but other times do; give --timezone")
+            problem = "names no zone, but other times do; --timezone says which it is in"
+            column.ask(~read.zoned, problem, timezone="UTC")
         _localise(column, read, str(zone))
         notes += [] if options.timezone or known else ["dates name no zone, and count as UTC"]
     if known:
@@ -176,11 +204,12 @@ def _parse_dates(column: Column, given: str | None, earlier: str | None) -> date
     problem = f"is not a date{spelled} between 1678 and 2261; mend it, or give --time-format"
     column.refuse(read.missing[codes], problem)
     if read.rival:
-        column.refuse(
-            (read.stamps != read.rival.stamps)[codes],
-            "may have the day or the month first; "
-            f"give --time-format {read.rival.formats[0]!r} or {read.formats[0]!r}",
+        choices = f"--time-format {read.rival.formats[0]!r} or {read.formats[0]!r}"
+        problem, differ = (
+            f"may have the day or the month first; give {choices}",
+            read.stamps != read.rival.stamps,
         )
+        column.ask(differ[codes], problem, time_format=read.formats[0])
     return dates.Dates(read.stamps[codes], read.zoned[codes], read.formats)
 
 
