@@ -1,4 +1,4 @@
-# Driven by setup.py, which finds torch, pybind11 and nvcc.
+# Driven by setup.py, which finds torch, pybind11, nvcc and the GPU architectures.
 cmake_minimum_required(VERSION 3.24)
 project(dgnn_fast LANGUAGES CXX)
 
@@ -44,10 +44,6 @@ target_compile_options(_ops_cpu PRIVATE -fopenmp-simd -fno-math-errno -fno-trapp
 
 set(CUDA_ARCHITECTURES "")
 if(DGNN_CUDA)
-  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    # Machine code for A100, RTX 30/40 and H100; the driver compiles the PTX for all others.
-    set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 90-real)
-  endif()
   enable_language(CUDA)
   string(REPLACE ";" " " CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
   # A source has one language in CMake, so nvcc reaches each op through a one-line file.

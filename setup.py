@@ -1,7 +1,8 @@
 """Builds the kernels with CMake and Ninja, without importing torch.
 
-DGNN_FAST_CUDA=0 leaves the CUDA kernels out, and 1 insists on them. DGNN_FAST_WERROR=1 makes
-compiler warnings errors. CUDAARCHS names the GPU architectures, as CMake spells them.
+The CUDA kernels are built where torch has CUDA; DGNN_FAST_CUDA=0 leaves them out, and 1 insists on
+them. DGNN_FAST_WERROR=1 makes compiler warnings errors. CUDAARCHS names the GPU architectures, as
+CMake spells them.
 """
 
 import importlib.util
@@ -19,6 +20,8 @@ from setuptools.command.build_ext import build_ext
 ROOT = Path(__file__).resolve().parent
 WANT_CUDA = os.environ.get("DGNN_FAST_CUDA")
 NVCC_PACKAGES = ("cuda-nvcc", "cuda-runtime", "cuda-crt", "cuda-cccl", "nvvm")
+# For a machine with no GPU: V100, T4, A100 to RTX 40, H100, B200 and RTX 50.
+USUAL_CARDS = (70, 75, 80, 90, 100, 120)
 
 
 def find_torch() -> Path | None:
@@ -44,6 +47,39 @@ def find_nvcc() -> str | None:
     return next(filter(None, map(shutil.which, choices)), None)
 
 
+def wants_cuda(torch: Path | None) -> bool:
+    """With no torch yet, pip will fetch PyPI's, which on Linux has CUDA."""
+    if WANT_CUDA in ("0", "1"):
+        return WANT_CUDA == "1"
+    return bool(torch_version(torch, "cuda")) if torch else sys.platform == "linux"
+
+
+def numbers_from(pattern: str, *command: str) -> set[int]:
+    """The numbers in a tool's output, with any dot left out; none if the tool does not run."""
+    try:
+        output = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return set()
+    return {int(found.replace(".", "")) for found in re.findall(pattern, output, re.M)}
+
+
+def architectures(cards: set[int], supported: set[int]) -> str:
+    """Machine code for these cards, or the usual ones. PTX is only for cards that come later, as
+    a driver older than nvcc cannot compile it.
+    """
+    if not cards:
+        usual = [card for card in USUAL_CARDS if card in supported]
+        return ";".join([*(f"{card}-real" for card in usual), f"{usual[-1]}-virtual"])
+    codes = set()
+    for card in cards:
+        code = max((code for code in supported if code <= card), default=None)
+        if code is None:
+            print(f"warning: this nvcc cannot build for sm_{card}; use an older CUDA toolkit")
+        else:  # Machine code also runs on later cards of its generation.
+            codes.add(f"{code}-real" if code // 10 == card // 10 else f"{code}-virtual")
+    return ";".join(sorted(codes)) or f"{min(supported)}-real"
+
+
 def missing_requirements() -> list[str]:
     torch = find_torch()
     if torch and torch_version(torch, "__version__") < (2, 10):
@@ -53,7 +89,7 @@ def missing_requirements() -> list[str]:
     cuda = torch_version(torch, "cuda") if torch else (13, 0)
     if WANT_CUDA == "1":
         cuda = cuda or (13, 0)
-    if sys.platform == "linux" and WANT_CUDA != "0" and cuda[:1] == (13,) and not find_nvcc():
+    if sys.platform == "linux" and wants_cuda(torch) and cuda[:1] == (13,) and not find_nvcc():
         needed += [f"nvidia-{name}=={cuda[0]}.{cuda[1]}.*" for name in NVCC_PACKAGES]
     return needed
 
@@ -65,7 +101,7 @@ class BuildKernels(build_ext):
                 "dgnn_fast needs a C++20 compiler, and found none. Install one (Debian or Ubuntu: "
                 "`apt install g++`; macOS: `xcode-select --install`), or name yours in CXX."
             )
-        nvcc = None if WANT_CUDA == "0" else find_nvcc()
+        nvcc = find_nvcc() if wants_cuda(find_torch()) else None
         if WANT_CUDA == "1" and not nvcc:
             raise SystemExit("DGNN_FAST_CUDA=1, but there is no nvcc: put it on the PATH")
         folder = Path(self.build_temp).resolve()
@@ -101,13 +137,19 @@ class BuildKernels(build_ext):
             options["CMAKE_CUDA_COMPILER"] = nvcc
             # PyPI's nvcc looks for its libraries in lib64, and ships them in lib.
             options["CMAKE_CUDA_FLAGS"] = f"-L{Path(nvcc).resolve().parent.parent / 'lib'}"
+            if "CUDAARCHS" not in os.environ:
+                query = "--query-gpu=compute_cap", "--format=csv,noheader"
+                cards = numbers_from(r"^(\d+\.\d)$", "nvidia-smi", *query)
+                supported = numbers_from(r"^sm_(\d+)$", nvcc, "--list-gpu-code") or {80}
+                options["CMAKE_CUDA_ARCHITECTURES"] = architectures(cards, supported)
         defines = [f"-D{name}={value}" for name, value in options.items()]
         subprocess.run(["cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", *defines], check=True)
         subprocess.run(["cmake", "--build", folder], check=True)
 
 
-setup(
-    ext_modules=[Extension("dgnn_fast._build", sources=[])],
-    cmdclass={"build_ext": BuildKernels},
-    setup_requires=missing_requirements(),
-)
+if __name__ == "__main__":
+    setup(
+        ext_modules=[Extension("dgnn_fast._build", sources=[])],
+        cmdclass={"build_ext": BuildKernels},
+        setup_requires=missing_requirements(),
+    )
