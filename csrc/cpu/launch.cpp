@@ -73,11 +73,17 @@ namespace {
 // A CPU call raises at once, so nothing is ever left to report.
 void check_indices(Tensor) {}
 
+// Its checks cost too little to skip.
+void begin_checked_step(Tensor, int64_t) {}
+void end_checked_step(Tensor) {}
+
 void use_huge_pages(Tensor untouched) { prefer_huge_pages(untouched); }
 
 }  // namespace
 
 DGNN_OP(check_indices, "(Tensor on_device) -> ()")
+DGNN_OP(begin_checked_step, "(Tensor on_device, int padding_node) -> ()")
+DGNN_OP(end_checked_step, "(Tensor on_device) -> ()")
 DGNN_OP(use_huge_pages, "(Tensor untouched) -> ()")
 
 }  // namespace cpu

@@ -35,6 +35,18 @@ class Launch : public Call {
   // Keys must be checked, or kNoKey.
   Groups group_by(const int64_t* keys, int64_t items, int64_t bound) const;
 
+  // Whether a check may yet fail, and leave this call's results unwritten.
+  bool may_skip_kernels() const { return false; }
+
+  // The node to which a checked step sends its padding, or kNoKey. Only CUDA has such steps.
+  int64_t padding_node() const { return kNoKey; }
+
+  // make(), which groups the ends of these events. The ops of a checked step share one result.
+  template <typename Make>
+  Groups once_a_step(const Tensor&, const Tensor&, int64_t, const Make& make) const {
+    return make();
+  }
+
   void fill_bytes(const Tensor& tensor, int byte) const {
     if (tensor.numel() > 0) memset(tensor.data_ptr(), byte, tensor.numel() * tensor.element_size());
   }

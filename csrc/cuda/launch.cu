@@ -1,5 +1,12 @@
 #include "cuda/launch.h"
 
+#include <atomic>
+#include <bit>
+#include <map>
+#include <mutex>
+
+#include "cuda/block_groups.h"
+
 namespace dgnn {
 inline namespace gpu {
 namespace {
@@ -17,15 +24,20 @@ struct Fault {
 // As a bound: the value is the bits of a float64.
 constexpr int64_t kNotFinite = -1;
 
+// For the record of faults and the open steps.
+std::mutex guard;
+std::map<std::pair<int32_t, Stream>, std::shared_ptr<CheckedStep>> open_steps;
+
 Fault* first_fault() {
   static Fault* const record = static_cast<Fault*>(shared_with_host(sizeof(Fault)));
   return record;
 }
 
-// Python waits for the device before it calls this.
+// Python waits for its stream before it calls this.
 void check_indices(Tensor) {
+  const std::lock_guard lock(guard);
+  if (!std::atomic_ref(first_fault()->op).load()) return;
   const Fault bad = *first_fault();
-  if (!bad.op) return;
   *first_fault() = {};
   std::ostringstream text;
   text << bad.op << ": " << bad.name << " holds ";
@@ -50,17 +62,40 @@ struct Check {
 
   KERNEL void operator()(int64_t i) const {
     if (is_bad(values[i]) && atomicExch(flag, 1) == 0 && !record->op) {
-      *record = {fault.op, fault.name, bits_as<int64_t>(values[i]), i, fault.bound};
+      // A thread that waits for another stream may be reading, so `op` comes last.
+      *record = {nullptr, fault.name, bits_as<int64_t>(values[i]), i, fault.bound};
+      __threadfence_system();
+      record->op = fault.op;
     }
   }
 };
 
+std::pair<int32_t, Stream> stream_of(const Tensor& tensor) {
+  return {tensor.get_device_index(), current_stream(tensor.get_device_index())};
+}
+
+void begin_checked_step(Tensor on_device, int64_t padding_node) {
+  const std::lock_guard lock(guard);
+  open_steps[stream_of(on_device)] = std::make_shared<CheckedStep>(CheckedStep{padding_node, {}});
+}
+
+void end_checked_step(Tensor on_device) {
+  const std::lock_guard lock(guard);
+  open_steps.erase(stream_of(on_device));
+}
+
 }  // namespace
+
+std::shared_ptr<CheckedStep> checked_step(int32_t device, Stream stream) {
+  const std::lock_guard lock(guard);
+  const auto found = open_steps.find({device, stream});
+  return found == open_steps.end() ? nullptr : found->second;
+}
 
 template <typename Value, typename IsBad>
 void Launch::check_each(const Value* values, int64_t count, const char* name, int64_t bound,
                         const IsBad& is_bad) const {
-  if (count == 0) return;
+  if (count == 0 || step_) return;
   if (!failed_) {
     failed_ = buffer<int>(1);
     fill_bytes(failed_->owner, 0);
@@ -82,7 +117,7 @@ void Launch::check_finite(const Tensor& numbers, const char* name, bool allow_in
              [=] KERNEL(double number) { return is_bad_number(number, allow_infinite); });
 }
 
-// A stable radix sort, with groups in order of key.
+// A stable sort, with groups in order of key.
 Groups Launch::group_by(const int64_t* keys, int64_t count, int64_t bound) const {
   const int64_t capacity = smaller(count, bound);
   Buffer<int64_t> storage = buffer<int64_t>(2 * capacity + count + 2);
@@ -96,6 +131,17 @@ Groups Launch::group_by(const int64_t* keys, int64_t count, int64_t bound) const
     return groups;
   }
 
+  const int bits = std::bit_width(static_cast<uint64_t>(bound));
+  const int item_bits = std::bit_width(static_cast<uint64_t>(count - 1));
+  const auto ran_in_block = [&](auto entry) {
+    using Entry = decltype(entry);
+    if (count > kBlockEntries<Entry> || bits + item_bits > 8 * int(sizeof(Entry))) return false;
+    launch_kernel(group_in_block<Entry>, 1, kWidestBlock, stream_, keys, static_cast<int>(count),
+                  item_bits, failed(), OpenTable{total, found, starts, members});
+    return true;
+  };
+  if (ran_in_block(uint32_t{}) || ran_in_block(uint64_t{})) return groups;
+
   require(count <= INT32_MAX, "too many rows for one call");
   const Buffer<int64_t> scratch = buffer<int64_t>(4 * count);
   int64_t* const numbers = scratch.data;
@@ -104,8 +150,6 @@ Groups Launch::group_by(const int64_t* keys, int64_t count, int64_t bound) const
   int* const rank = reinterpret_cast<int*>(sorted + count);
   uint8_t* const opens = reinterpret_cast<uint8_t*>(rank + count);
   const uint64_t last = bound;  // the key of keyless items
-  int bits = 1;
-  while (last >> bits) ++bits;
 
   items(count, [=] KERNEL(int64_t i) {
     unsorted[i] = keys[i] == kNoKey ? last : keys[i];
@@ -129,6 +173,8 @@ Groups Launch::group_by(const int64_t* keys, int64_t count, int64_t bound) const
 }
 
 DGNN_OP(check_indices, "")
+DGNN_OP(begin_checked_step, "")
+DGNN_OP(end_checked_step, "")
 
 }  // namespace gpu
 }  // namespace dgnn

@@ -22,6 +22,9 @@ void run_cub(const Call& call, const Algorithm& algorithm) {
 
 void check_cuda(cudaError_t status) {
   if (status != cudaSuccess) {
+    // This library has its own copy of the runtime, which would report the error again at the next
+    // launch: after a failed capture, that is the step that runs in the graph's place.
+    cudaGetLastError();
     throw std::runtime_error(std::string("dgnn_fast: CUDA error: ") + cudaGetErrorString(status));
   }
 }

@@ -15,6 +15,8 @@ inline namespace gpu {
 using torch::stable::accelerator::DeviceGuard;
 using Stream = cudaStream_t;
 
+constexpr int kWidestBlock = 1024;
+
 void check_cuda(cudaError_t status);
 
 Stream current_stream(int32_t device);

@@ -15,7 +15,8 @@ std::tuple<Tensor, Tensor> distinct(Tensor ids, int64_t bound, bool trim) {
   const Groups groups = run.group_by(given, items, bound);
   const int64_t length = trim && Launch::kOnHost ? groups.capacity : items;
   Tensor found = run.empty({length}, ScalarType::Long), rows = run.empty({items}, ScalarType::Long);
-  if (!Launch::kOnHost) {  // After a bad index, the ops that take these nodes must refuse them too.
+  if (run.may_skip_kernels()) {  // After a bad index, the ops that take these nodes must refuse
+                                 // them too.
     run.fill_bytes(found, 0x7F);
     run.fill_bytes(rows, 0);
   }

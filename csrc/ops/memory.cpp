@@ -120,10 +120,21 @@ std::tuple<Tensor, Tensor, Tensor> memory_read(Tensor message, Tensor cell, Tens
   return {messages, cells, actives};
 }
 
+Groups group_rows(const Launch& run, Ends rows, int64_t events, const int64_t* ids, int64_t nodes,
+                  bool both_ends, Share share) {
+  const Buffer<int64_t> buffer = run.buffer<int64_t>(2 * events);
+  int64_t* const keys = buffer.data;
+  run.items(2 * events, [=] KERNEL(int64_t item) {
+    keys[item] = both_ends || item % 2 == 0 ? share.keep(ids[rows.own(item)]) : kNoKey;
+  });
+  return run.group_by(keys, 2 * events, nodes);
+}
+
+// `src` and `dst`, if given, are nodes[src_rows] and nodes[dst_rows], which other ops group too.
 void memory_write(Tensor message, Tensor cell, Tensor active, Tensor last_time, Tensor nodes,
                   Tensor new_hidden, Tensor new_cell, Tensor src_rows, Tensor dst_rows, Tensor t,
                   std::optional<Tensor> features, Tensor frequencies, bool both_ends, int64_t part,
-                  int64_t parts) {
+                  int64_t parts, std::optional<Tensor> src, std::optional<Tensor> dst) {
   const Launch run("memory_write", message);
   const Memory memory(run, message, cell, active);
   const Clock clock = run.clock(last_time, "last_time", {memory.nodes});
@@ -148,13 +159,11 @@ void memory_write(Tensor message, Tensor cell, Tensor active, Tensor last_time, 
 
   const Share share = Share::checked(run, part, parts);
   const Ends ends{data<int64_t>(src_rows), data<int64_t>(dst_rows)};
-  const Buffer<int64_t> buffer = run.buffer<int64_t>(2 * events);
-  int64_t* const keys = buffer.data;
-  const int64_t* const ids = data<int64_t>(nodes);
-  run.items(2 * events, [=] KERNEL(int64_t item) {
-    keys[item] = both_ends || item % 2 == 0 ? share.keep(ids[ends.own(item)]) : kNoKey;
-  });
-  const Groups groups = run.group_by(keys, 2 * events, memory.nodes);
+  const Groups groups =
+      both_ends && src && dst
+          ? group_ends(run, run.indices(*src, "src", {events}), run.indices(*dst, "dst", {events}),
+                       memory.nodes, share)
+          : group_rows(run, ends, events, data<int64_t>(nodes), memory.nodes, both_ends, share);
   run.dispatch([&](auto type) {
     using T = decltype(type);
     commit<T>(run, groups, memory, data<Time>(last_time), clock,
@@ -167,10 +176,10 @@ void memory_write(Tensor message, Tensor cell, Tensor active, Tensor last_time, 
 
 DGNN_OP(memory_read,
         "(Tensor message, Tensor cell, Tensor active, Tensor nodes) -> (Tensor, Tensor, Tensor)")
-DGNN_OP(
-    memory_write,
-    "(Tensor(a!) message, Tensor(b!) cell, Tensor(c!) active, Tensor(d!) last_time, "
-    "Tensor nodes, Tensor new_hidden, Tensor new_cell, Tensor src_rows, Tensor dst_rows, "
-    "Tensor t, Tensor? features, Tensor frequencies, bool both_ends, int part, int parts) -> ()")
+DGNN_OP(memory_write,
+        "(Tensor(a!) message, Tensor(b!) cell, Tensor(c!) active, Tensor(d!) last_time, "
+        "Tensor nodes, Tensor new_hidden, Tensor new_cell, Tensor src_rows, Tensor dst_rows, "
+        "Tensor t, Tensor? features, Tensor frequencies, bool both_ends, int part, int parts, "
+        "Tensor? src=None, Tensor? dst=None) -> ()")
 
 }  // namespace dgnn

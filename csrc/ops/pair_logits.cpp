@@ -37,8 +37,10 @@ void score_backward(const Launch& run, Pairs pairs, const T* grad, const T* side
   const Buffer<int64_t> buffer = run.buffer<int64_t>(2 * pairs.count);
   int64_t* const keys = buffer.data;
   run.items(pairs.count, [=] KERNEL(int64_t pair) {
-    keys[2 * pair] = pairs.source(pair);
-    keys[2 * pair + 1] = pairs.destination(pair);
+    // Pairs with no gradient, as padding has, would otherwise be the largest group.
+    const bool idle = S(grad[pair]) == 0;
+    keys[2 * pair] = idle ? kNoKey : pairs.source(pair);
+    keys[2 * pair + 1] = idle ? kNoKey : pairs.destination(pair);
   });
   const Groups groups = run.group_by(keys, 2 * pairs.count, 2 * pairs.nodes);
   run.groups<T>(groups, pairs.width, [=] KERNEL(Group group, Lanes lanes) {

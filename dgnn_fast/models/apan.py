@@ -7,6 +7,7 @@ from torch import Tensor
 
 from dgnn_fast import nn, ops
 from dgnn_fast.models.embedding import EmbeddingModel
+from dgnn_fast.ops.segment import put_rows, take_rows
 
 
 class APAN(EmbeddingModel):
@@ -14,6 +15,7 @@ class APAN(EmbeddingModel):
 
     last_embedding: Tensor
     edge_projection: Tensor
+    checks_ahead = True
 
     def __init__(
         self,
@@ -44,7 +46,7 @@ class APAN(EmbeddingModel):
         self.scorer = nn.PairScorer(width)
 
     def encode(self, nodes: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
-        query = self.last_embedding.index_select(0, nodes)
+        query = take_rows(self.last_embedding, nodes)
         if self.node_features is not None:
             query = query + self.node_features(nodes)
         return (), self.mlp(self.norm(query + self.attention(query, self.mailbox, nodes)))
@@ -60,5 +62,5 @@ class APAN(EmbeddingModel):
         if len(self.edge_projection):
             mail += ops.linear(features, self.edge_projection, by_input=True)
         self.mailbox.propagate(self.neighbors, src, dst, mail, t, self.hops)
-        self.last_embedding.index_copy_(0, torch.cat((src, dst)), ends)  # Repeats are equal.
+        put_rows(self.last_embedding, torch.cat((src, dst)), ends)
         self.neighbors.push(src, dst, t)

@@ -10,6 +10,7 @@ from dgnn_fast.nn.evolving_gcn import EvolvingGCN, Weights
 from dgnn_fast.nn.graph_window import GraphWindow
 from dgnn_fast.nn.layers import Linear
 from dgnn_fast.ops import linear, lstm_gates, unit_rows
+from dgnn_fast.ops.segment import take_rows
 
 PREDICTORS = ("lstm", "gru", None)
 WEIGHT_PENALTY = 0.01
@@ -118,7 +119,7 @@ def _distance(z: Tensor, other: Tensor) -> Tensor:
 
 def info_nce(z: Tensor, edges: Tensor, negatives: Tensor) -> Tensor:
     """The cross-entropy of telling `edges[1]` from the shared negatives, as seen by `edges[0]`."""
-    rows = z.index_select(0, torch.cat([edges.flatten(), negatives]))
+    rows = take_rows(z, torch.cat([edges.flatten(), negatives]))
     anchors, partners, others = rows.split([edges.shape[1], edges.shape[1], len(negatives)])
     positive = (anchors * partners).sum(dim=1) / TEMPERATURE
     # Cosines are bounded, so the exponentials need no shift.

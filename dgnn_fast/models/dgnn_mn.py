@@ -24,6 +24,7 @@ class DGNNMN(EmbeddingModel):
         "epochs": 100,
         "patience": 5,
     }
+    checks_ahead = True
     _share = 0, 1  # Of several processes, this one keeps the nodes where node % parts == part.
 
     def __init__(
@@ -98,7 +99,8 @@ class DGNNMN(EmbeddingModel):
         memory, z, src_rows, dst_rows = encoded
         dst_rows = dst_rows[:, 0].contiguous()
         if self.memory is not None:  # eqs. 1, 2 and 4
-            self.memory.write(Recalled(*memory), src_rows, dst_rows, t, features, self._share)
+            events = src_rows, dst_rows, t, features
+            self.memory.write(Recalled(*memory), *events, self._share, ends=(src, dst))
         z = z.to(self.mailbox.mail.dtype)  # autocast may have narrowed it
         mail = z.index_select(0, src_rows) + z.index_select(0, dst_rows)  # eq. 6
         if self.edge_dim:

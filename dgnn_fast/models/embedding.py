@@ -7,8 +7,11 @@ from torch import Tensor
 
 from dgnn_fast import nn, ops
 from dgnn_fast.models.base import Batch, StreamModel
+from dgnn_fast.ops.segment import take_rows
 
 NODES_PER_PIECE = 4096
+# Up to this many ids, a GPU encodes the repeats sooner than it could report how many there are.
+FEW_IDS = 1024
 
 
 class Encoded(NamedTuple):
@@ -44,7 +47,7 @@ class EmbeddingModel(StreamModel):
     def embed(self, nodes: Tensor) -> Tensor:
         """The embedding [n, width] of each node."""
         _, embeddings, rows = self.encode_distinct(nodes)
-        return embeddings.index_select(0, rows)
+        return take_rows(embeddings, rows)
 
     def update_nodes(self, nodes: Tensor, features: Tensor, t: Tensor) -> None:
         """New node features."""
@@ -82,8 +85,21 @@ class EmbeddingModel(StreamModel):
 
     def encode_distinct(self, ids: Tensor) -> tuple[Any, Tensor, Tensor]:
         """`encode` for the distinct nodes among `ids`, and each id's row in its results."""
-        nodes, rows = ops.distinct(ids, self.num_nodes)
+        nodes, rows = self.distinct(ids)
         return *self.encode_in_pieces(nodes), rows
+
+    def distinct(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        """`ops.distinct`, but large inference on a GPU waits for the count, to drop repeats."""
+        nodes, rows = ops.distinct(ids, self.num_nodes)
+        if (
+            not torch.is_grad_enabled()
+            and not torch.compiler.is_compiling()
+            and ids.is_cuda
+            and len(ids) > FEW_IDS
+            and not torch.cuda.is_current_stream_capturing()
+        ):
+            nodes = nodes[: int(rows.max()) + 1]
+        return nodes, rows
 
     def encode_in_pieces(self, nodes: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
         """`encode` in bounded memory, where no backward pass would keep it all anyway."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from dgnn_fast import nn, ops
 from dgnn_fast.models.embedding import EmbeddingModel, Encoded
+from dgnn_fast.ops.segment import put_rows, take_rows
 
 HEADS = 2
 
@@ -19,6 +20,7 @@ class TGN(EmbeddingModel):
     """
 
     hidden: Tensor
+    checks_ahead = True
 
     def __init__(
         self,
@@ -52,7 +54,7 @@ class TGN(EmbeddingModel):
 
     def recall(self, nodes: Tensor) -> Tensor:
         """Each node's memory once its waiting message is applied."""
-        hidden = self.hidden.index_select(0, nodes)
+        hidden = take_rows(self.hidden, nodes)
         message, waiting = self.message.read(nodes)
         gates = self.input_gates(torch.cat((hidden, message[:, 0]), 1))
         return ops.gru_gates(gates, self.hidden_gates(hidden), hidden) * waiting
@@ -61,15 +63,15 @@ class TGN(EmbeddingModel):
         partners, met_at = self.neighbors.read(nodes)
         present, count = partners >= 0, len(nodes)
         partners = torch.where(present, partners, nodes[:, None])
-        read, rows = ops.distinct(torch.cat((nodes, partners.flatten())), self.num_nodes)
+        read, rows = self.distinct(torch.cat((nodes, partners.flatten())))
         memory = states = self.recall(read)
         if self.node_features is not None:
             states = memory + self.node_features(read)
-        own = states.index_select(0, rows[:count])
+        own = take_rows(states, rows[:count])
 
         entries = [
-            states.index_select(0, rows[count:]).view(*partners.shape, self.width),
-            self.time_encoder(self.message.mail_time[partners, 0] - met_at),
+            take_rows(states, rows[count:]).view(*partners.shape, self.width),
+            self.time_encoder(self._last_event(partners) - met_at),
             self.edge_features.read(nodes)[0][:, : partners.shape[1]],
         ]
         keys = torch.cat(entries, 2)
@@ -77,7 +79,7 @@ class TGN(EmbeddingModel):
         scores = (queries @ keys.mT).masked_fill(~present[:, None], -1e4)
         mixed = self.dropout(scores.softmax(2) * present[:, None]) @ keys
         embeddings = self.value_and_skip(torch.cat((mixed.flatten(1), own), 1))
-        return (nodes, memory.detach().index_select(0, rows[:count])), embeddings
+        return (nodes, take_rows(memory.detach(), rows[:count])), embeddings
 
     @torch.no_grad()
     def observe(
@@ -86,13 +88,16 @@ class TGN(EmbeddingModel):
         ends = torch.stack((src, dst), 1).flatten()
         if isinstance(reuse, Encoded):
             rows = torch.stack((reuse.src_rows, reuse.dst_rows[:, 0]), 1).flatten()
-            memory = reuse.memory[1].index_select(0, rows)
+            memory = take_rows(reuse.memory[1], rows)
         else:
             memory = self.recall(ends)
         times, features = t.repeat_interleave(2), features.repeat_interleave(2, 0)
-        gaps = (times - self.message.mail_time[ends, 0]) * (self.message.count[ends] > 0)
+        gaps = (times - self._last_event(ends)) * (take_rows(self.message.count, ends) > 0)
         others = memory.view(-1, 2, self.width).flip(1).flatten(0, 1)
         self.message.push(ends, torch.cat((others, self.time_encoder(gaps), features), 1), times)
-        self.hidden.index_copy_(0, ends, memory)  # A repeated node writes the same row.
+        put_rows(self.hidden, ends, memory)
         self.edge_features.push(ends, features, times)
         self.neighbors.push(src, dst, t)
+
+    def _last_event(self, nodes: Tensor) -> Tensor:
+        return take_rows(self.message.mail_time, nodes.flatten()).view(nodes.shape)

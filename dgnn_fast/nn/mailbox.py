@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from dgnn_fast import ops
+from dgnn_fast.ops.segment import take_rows
 
 from .encodings import positional_encoding
 from .neighbors import RecentNeighbors
@@ -58,8 +59,8 @@ class Mailbox(NodeState):
     def read_times(self, nodes: Tensor) -> Tensor:
         """The stamps [n, slots] of the mails that `read` gives; 0 where there is none."""
         places = torch.arange(self.slots, device=nodes.device)
-        slots = (self.count.index_select(0, nodes)[:, None] - 1 - places) % self.slots
-        return self.mail_time.index_select(0, nodes).gather(1, slots)
+        slots = (take_rows(self.count, nodes)[:, None] - 1 - places) % self.slots
+        return take_rows(self.mail_time, nodes).gather(1, slots)
 
     def attend(
         self,

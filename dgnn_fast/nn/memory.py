@@ -86,15 +86,18 @@ class Memory(NodeState):
         features: Tensor | None = None,
         share: tuple[int, int] = (0, 1),
         both_ends: bool = True,
+        ends: tuple[Tensor, ...] = (),
     ) -> None:
         """As `observe`, for events between rows of a memory that was already read.
 
-        Only the nodes where `node % share[1] == share[0]` are written.
+        Only the nodes where `node % share[1] == share[0]` are written. `ends` may give the
+        events' `(src, dst)`, which a captured step then groups once for all its ops.
         """
         state = self.message, self.cell, self.active, self.last_time
         features = None if features is None else autocast_to(self.cell, features)
         events = src_rows, dst_rows, self.times(t), features
-        memory_write(*state, *recalled, *events, self.time_encoder.frequencies, both_ends, *share)
+        frequencies = self.time_encoder.frequencies
+        memory_write(*state, *recalled, *events, frequencies, both_ends, *share, *ends)
 
     @torch.no_grad()
     def notify(self, nodes: Tensor, values: Tensor, t: Tensor) -> None:

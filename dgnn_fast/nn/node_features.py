@@ -1,7 +1,8 @@
 """Each node's own features."""
 
-import torch
 from torch import Tensor
+
+from dgnn_fast.ops.segment import put_rows, take_rows
 
 from .layers import Linear
 from .state import NodeState
@@ -21,14 +22,11 @@ class NodeFeatures(NodeState):
         self.projection = Linear(features.shape[1], dim, bias=False)
 
     def forward(self, nodes: Tensor) -> Tensor:
-        return self.projection(self.values.index_select(0, nodes))
+        return self.projection(take_rows(self.values, nodes))
 
     def update(self, nodes: Tensor, features: Tensor) -> None:
         """Replace the nodes' features. Of a repeated node, the last row stands."""
-        # Every repeat writes its node's last row, so the order of the writes cannot matter.
-        ordered, order = nodes.sort(stable=True)
-        last = order[torch.searchsorted(ordered, nodes.contiguous(), right=True) - 1]
-        self.values.index_copy_(0, nodes.long(), features.detach()[last].to(self.values.dtype))
+        put_rows(self.values, nodes, features.detach().to(self.values.dtype))
 
     def reset(self) -> None:
         """Undo every update."""

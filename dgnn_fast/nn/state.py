@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dgnn_fast import ops
 from dgnn_fast.ops._library import new_state
+from dgnn_fast.ops.segment import put_rows
 
 
 class Exact(torch.nn.Module):
@@ -59,9 +60,8 @@ class NodeState(Exact):
 
     def forget(self, nodes: Tensor) -> None:
         """Return these nodes' rows to their starting values."""
-        nodes = ops.distinct(nodes, self.num_nodes)[0]  # torch would wrap a negative index
-        for name, blank in self._blanks.items():
-            getattr(self, name).index_fill_(0, nodes, blank)
+        for blank, rows in zip(self._blanks.values(), self.rows(), strict=True):
+            put_rows(rows, nodes, rows.new_full((nodes.shape[0], *rows.shape[1:]), blank))
 
     def grow(self, num_nodes: int) -> None:
         """Make room for `num_nodes` nodes. This copies the state, so grow in large steps."""

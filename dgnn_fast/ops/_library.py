@@ -1,6 +1,7 @@
 """Loads the compiled ops, and attaches their shapes, gradients and version counting."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,16 +15,22 @@ except ImportError as error:
         "dgnn_fast's kernels are not built for this Python: run `pip install .` in its checkout"
     ) from error
 
-_FOLDER = Path(_build.__file__).parent
+
+def library_path(backend: str) -> Path:
+    return Path(_build.__file__).with_name(f"_ops_{backend}.so")
+
+
 BACKENDS = ("cpu", "cuda") if _build.cuda_compiler else ("cpu",)
 for _backend in BACKENDS:
-    torch.ops.load_library(str(_FOLDER / f"_ops_{_backend}.so"))
+    torch.ops.load_library(str(library_path(_backend)))
 
 native: Any = torch.ops.dgnn_fast
 _registry = torch.library.Library("dgnn_fast", "IMPL")
 _is_compiling = torch.compiler.is_compiling
 # Skips the Python kernels registered below, which would double the cost of a small call.
 _directly = torch._C._AutoDispatchBelowADInplaceOrView
+# `relu(bias + x @ weight)`, which cuBLAS does in one kernel. It has no gradient.
+addmm_relu = torch._addmm_activation
 
 NO_CUDA_KERNELS = (
     "dgnn_fast was built without its CUDA kernels. With a CUDA build of torch installed, run "
@@ -140,17 +147,41 @@ def new_state(
     return state.fill_(value)
 
 
-_check_indices = pure("check_indices", lambda _: None)
+_check_indices, _begin_checked_step, _end_checked_step = (
+    pure(name, lambda *_: None)
+    for name in ("check_indices", "begin_checked_step", "end_checked_step")
+)
 
 
 def check_indices(device: torch.device | str) -> None:
-    """Wait for a device, and raise IndexError if an op on it has met a bad index.
+    """Wait for a device's current stream, and raise if an op has met a bad index or time.
 
     A CPU op raises at once. A CUDA op skips its writes and leaves the error for this call.
     """
     if torch.device(device).type == "cuda":
-        torch.cuda.synchronize(device)
+        # A wait for the whole device would break a graph that another thread is capturing.
+        torch.cuda.current_stream(device).synchronize()
     _check_indices(torch.empty(0, device=device))
+
+
+@contextmanager
+def checked_step(on_device: Tensor, padding_node: int) -> Iterator[None]:
+    """A step whose indices and times the caller has checked; a bad one would corrupt memory.
+
+    On the current CUDA stream, ops then skip their checks, group the batch's ends once, and leave
+    out events at `padding_node`. On a CPU nothing changes.
+    """
+    _begin_checked_step(on_device, padding_node)
+    try:
+        yield
+    finally:
+        _end_checked_step(on_device)
+
+
+def stop_allocating_to(pool: Any, device: torch.device) -> None:
+    """Close a CUDA graph's memory pool, if a failed capture has left it open."""
+    with suppress(RuntimeError):
+        torch._C._cuda_endAllocateToPool(device.index, pool)
 
 
 def build_info() -> dict[str, Any]:

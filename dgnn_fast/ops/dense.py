@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._library import autograd_function, native, raw_kernel
+from ._library import addmm_relu, autograd_function, native, raw_kernel
 
 # Outside these sizes torch's own layer is faster, or blocks better for the cache.
 _FEWEST_ROWS, _NARROWEST, _LARGEST_WEIGHT = 16, 2, 1 << 19
@@ -30,6 +30,21 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 
 _apply = autograd_function("linear", _forward, _backward)
+
+
+def _rectified_forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    output = addmm_relu(bias, x, weight)
+    ctx.save_for_backward(x, weight, output)
+    return output
+
+
+def _rectified_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, weight, output = ctx.saved_tensors
+    grad = torch.ops.aten.threshold_backward(grad, output, 0)
+    return grad @ weight.t() if ctx.needs_input_grad[0] else None, x.t() @ grad, grad.sum(0)
+
+
+_rectified = autograd_function("linear_relu", _rectified_forward, _rectified_backward)
 
 
 def linear(
@@ -61,5 +76,14 @@ def linear(
         return call(x, weight, bias, relu, constant, by_input)
     if constant is not None:
         x = torch.cat((x, constant.detach()), -1)
+    if (
+        relu
+        and bias is not None
+        and x.is_cuda
+        and x.dim() == 2
+        and not torch.compiler.is_compiling()
+        and not torch.is_autocast_enabled("cuda")
+    ):
+        return _rectified(x, weight if by_input else weight.t(), bias)
     output = torch.nn.functional.linear(x, weight.t() if by_input else weight, bias)
     return output.relu_() if relu else output

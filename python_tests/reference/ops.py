@@ -199,3 +199,12 @@ def edge_profiles_delete(rows, stamps, nodes, time):
     for node in nodes:
         _profile_to_edit(rows, stamps, node, time).zero_()
         stamps[node, 1] = time
+
+
+def take_rows(table, index):
+    return table[index]
+
+
+def put_rows(table, index, values):
+    for row, value in zip(index, values, strict=True):
+        table[row] = value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -12,8 +13,11 @@ from torch import Tensor
 
 from dgnn_fast.errors import InputError
 from dgnn_fast.models.base import Batch, StreamModel
+from dgnn_fast.ops._library import checked_step
+from dgnn_fast.ops.segment import padded_batch
 from dgnn_fast.predictors.stream.network import logits_and_reuse
 from dgnn_fast.runtime import ranks
+from dgnn_fast.runtime.capture import capture
 from dgnn_fast.training.optimizer import FlatAdam
 
 logger = logging.getLogger(__name__)
@@ -66,15 +70,16 @@ class Steps:
         for start, stop, learn, observe in spans:
             batch = chunk.rows(start, stop)
             if learn:
-                logits.append(self.step(batch, 0.5 / (stop - start), observe))
+                dst = batch.candidates[:, 0].contiguous()
+                logits.append(self.step(batch, dst, 0.5 / (stop - start), observe))
             else:
                 self.observe(batch)
         return torch.cat(logits) if logits else chunk.offsets[:0]
 
-    def step(self, batch: Rows, weight: float | Tensor, observe: bool) -> Tensor:
+    def step(self, batch: Rows, dst: Tensor, weight: float | Tensor, observe: bool) -> Tensor:
         """Score, differentiate, take in the events, and step. `weight` scales a row's loss."""
         src, candidates, time, features, offsets = batch
-        events = Batch(src, candidates[:, 0].contiguous(), time, features)
+        events = Batch(src, dst, time, features)
         unobserved = [events] if self.network.fresh else []
         output, reuse = logits_and_reuse(self._forward(src, candidates, time, *unobserved))
         if output.shape != candidates.shape:
@@ -102,6 +107,9 @@ class PaddedSteps(Steps):
 
     Padding rows are events from the network's last node to itself, with no weight in the loss; no
     real event may use that node. Such a step never waits for the device, so a graph can replay it.
+
+    A class sets `checks_ahead` if every index in its step is one of the batch's nodes or comes from
+    our ops, which then skip their checks. A subclass may compute others, and does not inherit it.
     """
 
     def __init__(
@@ -115,9 +123,10 @@ class PaddedSteps(Steps):
     ) -> None:
         super().__init__(network, optimizer, precision)
         self._smallest = batch_size + batch_size // 8  # most batches run over by a short tie
-        self._blank = max_rows
+        self._sink = network.num_nodes - 1
+        self._checks_ahead = vars(type(network)).get("checks_ahead", False)
         new = partial(torch.zeros, device=self.device)
-        sink, rows, dtype = network.num_nodes - 1, max_rows + 1, optimizer.weights.dtype
+        sink, rows, dtype = self._sink, max_rows + 1, optimizer.weights.dtype
         self._chunk = Rows(
             new(rows, dtype=torch.int64) + sink,
             new(rows, 2, dtype=torch.int64) + sink,
@@ -127,14 +136,14 @@ class PaddedSteps(Steps):
         )
         self._logits = new(rows, 2, dtype=dtype)
         self._spans = new(rows, 2, dtype=torch.int64)  # the start and size of each step
-        self._cursor = new(1, dtype=torch.int64)
-        self._places: dict[int, Tensor] = {}
+        self._cursor = new((), dtype=torch.int64)
 
     def run(self, chunk: Rows, spans: list[Span]) -> Tensor:
         learnt = [(span.start, span.stop - span.start) for span in spans if span.learn]
         if learnt:
             first, last = learnt[0][0], sum(learnt[-1])
-            for fixed, column in zip(self._chunk, chunk.rows(first, last), strict=True):
+            self._check(events := chunk.rows(first, last))
+            for fixed, column in zip(self._chunk, events, strict=True):
                 fixed[: last - first] = column
             self._spans[: len(learnt)] = torch.tensor([(start - first, n) for start, n in learnt])
             self._cursor.zero_()
@@ -148,16 +157,21 @@ class PaddedSteps(Steps):
 
     def launch(self, capacity: int, observe: bool) -> None:
         """Run the step at the cursor, padded to `capacity` rows."""
-        if capacity not in self._places:
-            self._places[capacity] = torch.arange(capacity, device=self.device)
-        places = self._places[capacity]
-        start, size = self._spans.index_select(0, self._cursor)[0]
-        real = places < size
-        rows = torch.where(real, start + places, self._blank)
-        batch = Rows(*(column.index_select(0, rows) for column in self._chunk))
-        weight = real.to(self._logits.dtype).div_(2 * size)[:, None]
-        self._logits.index_copy_(0, rows, self.step(batch, weight, observe))
+        *columns, dst, weight, rows = padded_batch(
+            *self._chunk, self._spans, self._cursor, capacity
+        )
+        with checked_step(self._cursor, self._sink) if self._checks_ahead else nullcontext():
+            logits = self.step(Rows(*columns), dst, weight, observe)
+        self._logits.index_copy_(0, rows, logits)
         self._cursor += 1
+
+    def _check(self, events: Rows) -> None:
+        """Once for a chunk, what every op of every step would otherwise check."""
+        nodes = torch.cat((events.src, events.candidates.flatten()))
+        if ((nodes < 0) | (nodes >= self._sink)).any():
+            raise IndexError(f"the events name a node outside [0, {self._sink})")
+        if not events.time.isfinite().all():
+            raise ValueError("the events hold a time that is not a finite number")
 
 
 class GraphedSteps(PaddedSteps):
@@ -173,19 +187,17 @@ class GraphedSteps(PaddedSteps):
         # The default stream cannot be captured, and a warm-up must be on the stream that is.
         caller = torch.cuda.current_stream(self.device)
         self._stream.wait_stream(caller)
-        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
-            logits = super().run(chunk, spans)
-        caller.wait_stream(self._stream)
-        return logits
+        try:
+            with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+                return super().run(chunk, spans)
+        finally:
+            caller.wait_stream(self._stream)
 
     def launch(self, capacity: int, observe: bool) -> None:
         shape = capacity, observe
         if self.graphs is not None and shape in self._warm and shape not in self.graphs:
-            graph = torch.cuda.CUDAGraph()
             try:
-                with torch.cuda.graph(graph, stream=self._stream):
-                    super().launch(*shape)
-                self.graphs[shape] = graph
+                self.graphs[shape] = capture(partial(super().launch, *shape), self.device)
             except RuntimeError as error:  # Capturing runs nothing, so no state has changed.
                 self.graphs = None
                 logger.warning(f"could not capture a CUDA graph, so steps run eagerly: {error}")

@@ -1,6 +1,6 @@
 // Stands in for csrc/cuda/runtime.h, so that a C++ compiler can build the real CUDA sources and run
-// them on CPU tensors: a host thread for each thread of a block, and a barrier for each warp.
-// It shows nothing about speed, or about races between blocks.
+// them on CPU tensors: a host thread for each thread of a block, and barriers for warps and
+// blocks. It shows nothing about speed, or about races between blocks.
 #pragma once
 
 #include <pthread.h>
@@ -17,10 +17,19 @@
 #define DGNN_DISPATCH_KEY CPU
 #define __device__
 #define __global__
+#define __shared__ static
 #define __launch_bounds__(...)
 
 namespace dgnn {
 inline namespace gpu {
+
+// Every block has this many threads here.
+constexpr int kWidestBlock = 128;
+
+// The kernels and memsets so far, each of which would be a node of a CUDA graph.
+extern "C" {
+__attribute__((visibility("default"), used)) inline int64_t dgnn_launches;
+}
 
 struct Index {
   unsigned x;
@@ -45,7 +54,7 @@ struct HostWarp {
 };
 
 struct HostBlock {
-  explicit HostBlock(int threads) : warps(threads / 32), gate(threads + 1) {
+  explicit HostBlock(int threads) : warps(threads / 32), barrier(threads), gate(threads + 1) {
     for (int thread = 0; thread < threads; ++thread) {
       std::thread([this, thread] {
         threadIdx.x = thread;
@@ -59,7 +68,7 @@ struct HostBlock {
   }
 
   std::vector<HostWarp> warps;
-  Barrier gate;
+  Barrier barrier, gate;
   std::function<void()> job;
 };
 
@@ -67,6 +76,10 @@ inline HostBlock* host_block;
 inline thread_local int shuffle_turn;
 
 inline void __syncwarp() { host_block->warps[threadIdx.x / 32].barrier.wait(); }
+
+inline void __syncthreads() { host_block->barrier.wait(); }
+
+inline void __threadfence_system() {}
 
 template <typename T>
 T __shfl_xor_sync(unsigned, T value, int distance) {
@@ -81,6 +94,10 @@ inline int atomicExch(int* target, int value) {
   return std::atomic_ref(*target).exchange(value, std::memory_order_relaxed);
 }
 
+inline int atomicAdd(int* target, int value) {
+  return std::atomic_ref(*target).fetch_add(value, std::memory_order_relaxed);
+}
+
 struct DeviceGuard {
   explicit DeviceGuard(int32_t) {}
 };
@@ -93,6 +110,8 @@ inline void* shared_with_host(size_t bytes) { return calloc(1, bytes); }
 
 inline void sort_pairs(const Call&, Stream, const uint64_t* keys, uint64_t* sorted_keys,
                        const int64_t* values, int64_t* sorted_values, int count, int bits) {
+  // CUB's onesweep: two memsets, a histogram and its scan, then a memset and a kernel for 8 bits.
+  dgnn_launches += 4 + 2 * ((bits + 7) / 8);
   const uint64_t low = (uint64_t{1} << bits) - 1;
   std::vector<int> order(count);
   std::iota(order.begin(), order.end(), 0);
@@ -105,14 +124,19 @@ inline void sort_pairs(const Call&, Stream, const uint64_t* keys, uint64_t* sort
 }
 
 inline void running_sum(const Call&, Stream, const uint8_t* values, int* sums, int count) {
+  dgnn_launches += 2;  // CUB prepares its tiles, and scans them.
   std::inclusive_scan(values, values + count, sums, std::plus<int>(), 0);
 }
 
-inline void set_bytes(Stream, void* start, int byte, size_t bytes) { memset(start, byte, bytes); }
+inline void set_bytes(Stream, void* start, int byte, size_t bytes) {
+  ++dgnn_launches;
+  memset(start, byte, bytes);
+}
 
 template <typename... Arguments>
 void launch_kernel(void (*kernel)(Arguments...), int64_t blocks, int threads, Stream,
                    Arguments... arguments) {
+  ++dgnn_launches;
   if (!host_block) host_block = new HostBlock(threads);
   host_block->job = [=] {
     for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) kernel(arguments...);
