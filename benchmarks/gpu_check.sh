@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # On a machine with a GPU and no network: builds, tests, runs compute-sanitizer and the benchmarks,
-# and prints one summary. Each stage has a time limit, and they add up to under 8 minutes.
+# and prints one summary. Each stage has a time limit, and they add up to under 10 minutes.
 # Set DGNN_FAST_DATA for the Wikipedia timings. Logs go to $OUT, or to build/gpu-check.
 set -uo pipefail
 cd "$(dirname "$0")/.."
@@ -29,13 +29,16 @@ stage() {
 
 stage build 100 env DGNN_FAST_CUDA=1 CUDAARCHS="$architecture-real" "$python" setup.py build_ext --inplace
 if [ "$failed" = 0 ]; then
+  # The trial that `--device auto` runs. Later stages go on whatever it says, to show more.
+  export DGNN_FAST_GPU_CHECK=0
+  stage trial 60 "$python" -m dgnn_fast.runtime.trial cuda:0
   stage tests 100 "$python" -m pytest -q -k cuda python_tests
   # Without torch's cache, each tensor is an allocation whose bounds the sanitizer knows.
   stage compute-sanitizer 70 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
     compute-sanitizer --error-exitcode 1 "$python" -m pytest -q -k cuda -m sanitized python_tests/ops
-  stage benchmarks 200 "$python" -m benchmarks.report benchmarks/bench_training.py \
-    benchmarks/bench_ops.py --device cuda \
-    -k "bandwidth or (test_op and 100 and not compiled) or large_batch or generated or (train_epoch and 172)"
+  stage benchmarks 240 "$python" -m benchmarks.report benchmarks/bench_training.py \
+    benchmarks/bench_networks.py benchmarks/bench_ops.py --device cuda \
+    -k "bandwidth or (test_op and 100 and not compiled) or large_batch or generated or (train_epoch and 172) or whole_default"
 fi
 
 "$python" -c 'import torch; print(torch.cuda.get_device_name(), "with torch", torch.__version__)'

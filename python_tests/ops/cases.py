@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from dgnn_fast import ops
-from dgnn_fast.ops import adam, edge_profiles, memory
+from dgnn_fast.ops import adam, edge_profiles, memory, segment
 from python_tests.reference import ops as reference
 
 
@@ -139,6 +139,21 @@ CASES = [
         (3,),
         (0, 1, 2),
         times=(5,),
+    ),
+    Case(
+        "take_rows",
+        lambda x: (x.values(x.nodes, x.width), x.ids()),
+        (1,),
+        (),
+        (0,),
+        function=segment.take_rows,
+    ),
+    Case(
+        "put_rows",
+        lambda x: (x.values(x.nodes, x.width), x.ids(), x.values(x.rows, x.width)),
+        (1,),
+        (0,),
+        function=segment.put_rows,
     ),
     Case("mailbox_read", _readable, (2,), (0, 1)),
     Case(

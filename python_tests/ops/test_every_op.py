@@ -176,6 +176,8 @@ def test_bad_shape_dtype_or_device_raises_and_changes_nothing(case, device):
             arguments[position] = spoil(arguments[position])
             if case.name == "adam_step" and position in (4, 5) and spoil is spoilers[0]:
                 continue  # A gradient may have any shape.
+            if case.name == "take_rows" and position == 0:
+                continue  # So may a table, and any dtype.
             with pytest.raises(ValueError, match=f"{case.name}: "):
                 case.op(*arguments)
             assert all(torch.equal(arguments[p], good[p]) for p in case.state if p != position)

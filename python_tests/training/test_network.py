@@ -1,8 +1,8 @@
 """DGNN-MN's batches, scorer, steps and training."""
 
 import copy
+from contextlib import nullcontext, suppress
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
-from dgnn_fast import ops
 from dgnn_fast.data.batches import SeenDestinations, batch_ends
 from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.models import embedding
@@ -21,9 +20,11 @@ from dgnn_fast.predictors.stream import cache
 from dgnn_fast.predictors.stream.network import NetworkScorer
 from dgnn_fast.runtime.hooks import Hooks
 from dgnn_fast.settings import Settings
+from dgnn_fast.training.optimizer import FlatAdam
 from dgnn_fast.training.stream import epochs as network_epochs
 from dgnn_fast.training.stream.network import new_epochs, new_network, train_network
 from dgnn_fast.training.stream.step import GraphedSteps, PaddedSteps, Steps
+from python_tests.gpu.mock import mock_gpu
 
 NODES, BATCH = 12, 4
 SMALL = Settings(preset="paper", width=8, mails=3, neighbors=3, batch_size=BATCH, dropout=0.0)
@@ -164,34 +165,31 @@ def test_padded_steps_in_small_chunks_match_plain_ones(device, monkeypatch):
         assert_close(two_epochs(device, steps)[1], wanted, atol=2e-4, rtol=1e-3)
 
 
-def test_a_padded_step_never_reads_a_value_on_the_host():
-    """What a CUDA graph needs. Fake tensors have no values, so any read would raise."""
-    from torch._subclasses.fake_tensor import FakeTensorMode
-
-    _, epochs = prepare(make_stream(), dropout=0.1)
-    steps = PaddedSteps(epochs.network.train(), epochs.steps.optimizer, "float32", BATCH, 60, 2)
-    with pytest.MonkeyPatch.context() as patch, FakeTensorMode(allow_non_fake_inputs=True):
-        patch.setattr(ops, "distinct", partial(ops.distinct, trim=False))  # as on CUDA
-        steps.launch(8, observe=True)
-    assert type(steps._places[8]).__name__ == "FakeTensor"
+@pytest.fixture(params=["mock", "cuda"] if torch.cuda.is_available() else ["mock"])
+def a_gpu(request):
+    return mock_gpu if request.param == "mock" else nullcontext
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_graph_replay_matches_eager():
-    steps, got = two_epochs("cuda", GraphedSteps)
-    assert steps.graphs
-    assert_close(got, two_epochs("cuda")[1], atol=2e-4, rtol=1e-3)
+def test_replayed_graphs_match_plain_steps(a_gpu):
+    with a_gpu():
+        steps, got = two_epochs("cuda", GraphedSteps)
+        assert len(steps.graphs) > 1
+        assert_close(got, two_epochs("cuda")[1], atol=2e-4, rtol=1e-3)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_failed_cuda_graph_falls_back_with_a_message(monkeypatch, caplog):
-    def refuse(*_, **__):
-        raise RuntimeError("refused")
+def test_cuda_training_goes_on_after_a_failed_capture(monkeypatch, caplog):
+    wanted, differentiate = two_epochs("cuda")[1], FlatAdam.differentiate
 
-    monkeypatch.setattr(torch.cuda, "graph", refuse)
-    _, got = two_epochs("cuda", GraphedSteps)
+    def read_on_the_host(optimizer, output, *rest):
+        with suppress(RuntimeError):  # This ends a capture, and our next kernel then fails.
+            output.sum().item()
+        return differentiate(optimizer, output, *rest)
+
+    monkeypatch.setattr(FlatAdam, "differentiate", read_on_the_host)
+    assert_close(two_epochs("cuda", GraphedSteps)[1], wanted, atol=2e-4, rtol=1e-3)
     assert caplog.text.count("could not capture") == 1
-    assert_close(got, two_epochs("cuda")[1], atol=2e-4, rtol=1e-3)
+    assert torch.rand(1, device="cuda") < 1
 
 
 def trained(figures, device="cpu", **changes):
