@@ -13,9 +13,6 @@ import numpy as np
 
 from benchmarks.accuracy import print_header, print_row
 from dgnn_fast.data import Events, read_events
-from dgnn_fast.data.snapshots import Edges, Snapshot, pair_ends
-from dgnn_fast.detection.detector import Detector
-from dgnn_fast.detection.schedule import all_periods
 from dgnn_fast.settings import Settings
 from dgnn_fast.training.snapshots.pipeline import train_snapshots
 
@@ -28,8 +25,6 @@ MODELS: dict[str, dict[str, str]] = {
 EVERY = {"UCI": 190_080, "Bitcoin Alpha": 1_200_000}
 SHARES = {"validation": 0.1, "test": 0.2}
 TRAINING_DAYS = 100
-ONSETS = (190, 405, 589, 621, 638, 640, 693, 696, 707)  # Of Route Views' collection outages.
-REWIRED_DAYS = 20
 
 Metrics = dict[str, float]
 
@@ -66,47 +61,6 @@ def trained(name: str, figures: tuple[str, ...], **settings: Any) -> Metrics:
     return {f"{name}: {key}": (metrics | metrics["test"] | counts)[key] for key in figures}
 
 
-def rewired(snapshot: Snapshot, rng: np.random.Generator) -> Snapshot:
-    """A tenth of the edges trade one end among themselves, so that degrees stay."""
-    src, dst = pair_ends(snapshot.keys)
-    chosen = rng.choice(np.flatnonzero(src != dst), len(src) // 10, replace=False)
-    dst[chosen] = dst[rng.permutation(chosen)]
-    src, dst = (end.repeat(snapshot.count.astype(int)) for end in (src, dst))
-    return Snapshot.of(Edges(src, dst, np.zeros(len(src)), np.ones(len(src))))
-
-
-def clean_days(edges: list[int]) -> np.ndarray:
-    """Leaves out days under 90% of the last ten usual days' edges, and the five after each."""
-    usual, clean = edges[:1], np.ones(len(edges), dtype=bool)
-    for day, count in enumerate(edges):
-        if count < 0.9 * np.median(usual[-10:]):
-            clean[day : day + 6] = False
-        else:
-            usual.append(count)
-    return TRAINING_DAYS + np.flatnonzero(clean[TRAINING_DAYS:])
-
-
-def anomalies(**settings: Any) -> Metrics:
-    events, rng = load("AS-733"), np.random.default_rng(settings["seed"])
-    assert events.snapshot_times is not None
-    first = events[events.time < events.snapshot_times[TRAINING_DAYS]]
-    detector = Detector.fit(first, TRAINING_DAYS, **settings)
-    days = [period.snapshot for period in all_periods(detector.timeline, events)]
-    clean, monitor = clean_days([len(day) for day in days]), detector.monitor
-    planted, alarms, caught = rng.choice(clean, REWIRED_DAYS, replace=False), set(), 0
-    for day in range(TRAINING_DAYS - 1, len(days)):
-        if day in planted:
-            caught += monitor.judge(rewired(days[day], rng))["anomalous"]
-        if (verdict := monitor.judge(days[day]))["anomalous"]:
-            alarms.add(day)
-        monitor.accept(days[day], verdict["score"])
-    return {
-        f"AS-733: onsets found, of {len(ONSETS)}": len(alarms.intersection(ONSETS)),
-        f"AS-733: false alarms in {len(clean)} days": len(alarms.intersection(clean.tolist())),
-        f"AS-733: rewired days found, of {REWIRED_DAYS}": caught,
-    }
-
-
 def _links(name: str, every: Any) -> Any:
     return partial(trained, name, ("map", "mrr", "decayed pair count's map"), every=every, **SHARES)
 
@@ -132,7 +86,6 @@ PARTS = {
         **SHARES,
     ),
     "random": partial(trained, "random", ("map", "decayed pair count's map"), every=1),
-    "anomalies": anomalies,
 }
 
 

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from dgnn_fast.detection.detector import Detection, Detector
 
 ALARM_STATUS = 3
-NODES_SHOWN = 5
 
 learning_options = option_group(
     "learning",
@@ -50,6 +49,10 @@ def detect(
     reading: dict[str, Any],
     out: Annotated[Path | None, typer.Option(help="The folder for a new detector.")] = None,
     run: Annotated[Path | None, typer.Option(help="A saved detector, to carry on.")] = None,
+    sensitivity: Annotated[
+        float | None, typer.Option(help="Above 1 for more alarms, below for fewer. It is saved.")
+    ] = None,
+    max_gap: Annotated[str | None, typer.Option(help="Allow a pause this long, as 90d.")] = None,
     fail_on_alarm: Annotated[
         bool, typer.Option("--fail-on-alarm", help="Exit with status 3 on an alarm.")
     ] = False,
@@ -58,13 +61,15 @@ def detect(
     as_json: JsonOption = False,
 ) -> None:
     """Find abnormal snapshots. With --run, judge those not yet seen; quiet if all is normal."""
+    judging = {"sensitivity": sensitivity, "max_gap": max_gap}
+    judging = {name: value for name, value in judging.items() if value is not None}
     if run is None:
-        detector = _learn(data, learning, reading, out, overwrite, device)
+        detector = _learn(data, learning | judging, reading, out, overwrite, device)
         found = detector.everything()
     elif given := [*learning, *["out"] * (out is not None), *["overwrite"] * overwrite]:
         raise InputError(f"--{given[0].replace('_', '-')} is for a new detector, not for --run")
     else:
-        detector, found = _carry_on(data, reading, run, device)
+        detector, found = _carry_on(data, reading | judging, run, device)
 
     _report_gaps(detector, found)
     if as_json:
@@ -73,7 +78,7 @@ def detect(
         _print_alarms(detector, found)
     if run is None:
         alarms = sum(verdict["anomalous"] for verdict in found.snapshots)
-        saved = f" The plot is {out / 'scores.png'}." if out else ""
+        saved = f" The report is {out / 'report.html'}." if out else ""
         say(f"{alarms:,} of {len(found.snapshots):,} snapshots raised an alarm.{saved}")
     if fail_on_alarm and found.alarm:
         raise typer.Exit(ALARM_STATUS)
@@ -105,7 +110,7 @@ def _learn(
 
 
 def _carry_on(
-    data: str, reading: dict[str, Any], run: Path, device: str
+    data: str, options: dict[str, Any], run: Path, device: str
 ) -> tuple[Detector, Detection]:
     from dgnn_fast.detection.detector import Detector
     from dgnn_fast.runs.store import RunFolder
@@ -114,15 +119,16 @@ def _carry_on(
     with folder.locked() if folder.holds_run else nullcontext():
         detector = Detector.load(folder, device)
         newest = detector.newest
-        found = detector.update(data, **reading)
-        if detector.newest is not newest:
+        found = detector.update(data, **options)
+        if detector.newest is not newest or not found.repeated or "sensitivity" in options:
             detector.save(run)
     return detector, found
 
 
 def _when(detector: Detector, time: float | None) -> str:
-    clock = detector.schema.clock
-    return "no events" if time is None else clock.format(time - clock.origin)
+    from dgnn_fast.report.moments import time_label
+
+    return "an empty input" if time is None else time_label(detector.schema.clock, time)
 
 
 def _report_gaps(detector: Detector, found: Detection) -> None:
@@ -137,15 +143,14 @@ def _report_gaps(detector: Detector, found: Detection) -> None:
 
 
 def _print_alarms(detector: Detector, found: Detection) -> None:
-    metrics = ("score", "threshold", "jaccard", "edges")
     print_table(
-        ("alarm at snapshot", "time", *metrics, "vanished", "changed most"),
+        ("alarm at snapshot", "time", "severity", "what happened"),
         (
             (
                 verdict["index"],
                 _when(detector, verdict["time"]),
-                *(verdict[name] for name in (*metrics, "vanished_count")),
-                ", ".join(map(str, verdict["nodes"][:NODES_SHOWN])),
+                f"{verdict['severity']:.1f}",
+                "\n".join(verdict["reasons"]),
             )
             for verdict in found.snapshots
             if verdict["anomalous"]

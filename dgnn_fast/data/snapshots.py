@@ -158,7 +158,9 @@ class Timeline:
             if (periods := (events.time[-1] - first) // width + 1) > MAX_SNAPSHOTS:
                 raise InputError(
                     f"--every {every} gives {periods:,.0f} snapshots, and the limit is "
-                    f"{MAX_SNAPSHOTS:,}; {advice}"
+                    f"{MAX_SNAPSHOTS:,}; check that the times do run from "
+                    f"{events.clock.format(first)} to {events.clock.format(events.time[-1])}, "
+                    f"or {advice}"
                 )
             plain = isinstance(every, (int, float)) or str(every).replace(".", "").isdigit()
             timeline = cls(first if plain else _aligned(first, width, events.clock), width)
@@ -193,14 +195,18 @@ class Timeline:
         return starts[firsts], list(map(slice, bounds[:-1], bounds[1:]))
 
 
+def utc_offset(clock: Clock, offset: float) -> float:
+    """The seconds by which the local clock is ahead of UTC at this time."""
+    if not clock.dates:
+        return 0.0
+    moment = datetime.fromtimestamp(clock.origin + offset, zone_named(clock.timezone or "UTC"))
+    return shift.total_seconds() if (shift := moment.utcoffset()) else 0.0
+
+
 def _aligned(first: float, width: float, clock: Clock) -> float:
     """The last multiple of `width` on the local clock, or the last midnight if it is longer."""
     day = NANOSECONDS["d"] // NANOSECONDS[clock.unit or "s"]
-    shift = 0.0
-    if clock.dates:
-        moment = datetime.fromtimestamp(clock.origin, zone_named(clock.timezone or "UTC"))
-        shift = offset.total_seconds() if (offset := moment.utcoffset()) else 0.0
-    return first - (clock.origin % day + shift + first) % day % width
+    return first - (clock.origin % day + utc_offset(clock, 0) + first) % day % width
 
 
 def _suggestion(events: Events, least: int) -> str:

@@ -1,1 +1,1 @@
-"""Abnormal snapshots, found by how badly DEDGCN predicts them."""
+"""Incidents in a log or a series of snapshots, found by signals that each know their past."""

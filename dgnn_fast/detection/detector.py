@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from dgnn_fast.data import Events, read_events
-from dgnn_fast.data.snapshots import Snapshot, Timeline
-from dgnn_fast.detection.monitor import Monitor
-from dgnn_fast.detection.schedule import all_periods, amended, check_gap, skipped
+from dgnn_fast.data.snapshots import Timeline, utc_offset
+from dgnn_fast.detection.monitor import Assessment, Monitor
+from dgnn_fast.detection.pauses import Pauses
+from dgnn_fast.detection.schedule import amended, given_periods, periods_since, skipped
+from dgnn_fast.detection.season import Season
+from dgnn_fast.detection.verdict import Verdict, checked_sensitivity, verdict_on
 from dgnn_fast.errors import InputError
 from dgnn_fast.predictors.snapshots.encoder import WINDOW, Encoder
 from dgnn_fast.predictors.snapshots.inputs import NodeInputs
@@ -26,8 +29,8 @@ from dgnn_fast.training.snapshots.encoder import train_encoder
 
 KIND = "detector"
 OPTIONS = ("every", "model", "preset", "window", "width", "epochs", "seed", "device")
-
-Verdict = dict[str, Any]
+SAVED_AS_THEY_ARE = ("training", "snapshots", "starts", "calls", "missing", "empty_calls")
+CALLS_COMPARED = 7
 
 
 @dataclass(frozen=True)
@@ -57,78 +60,112 @@ class Detector:
     monitor: Monitor
     newest: Period  # It joins the monitor's past only when a later one comes.
     training: dict[str, Any]
+    sensitivity: float = 1.0
     snapshots: list[Verdict] = field(default_factory=list)
     starts: list[float] = field(default_factory=list)  # The offset of each verdict's snapshot,
     calls: list[int] = field(default_factory=list)  # and the call that gave it.
     missing: list[float] = field(default_factory=list)
+    empty_calls: int = 0  # Those since the newest snapshot that were rightly empty.
     folder: RunFolder | None = None
+    _assessed: Assessment | None = None  # Of `newest`, to spare measuring it twice.
 
     @classmethod
     def fit(
-        cls, data: Any, train_snapshots: int, *, hooks: Hooks | None = None, **options: Any
+        cls,
+        data: Any,
+        train_snapshots: int,
+        *,
+        sensitivity: float = 1.0,
+        max_gap: str | float | None = None,
+        hooks: Hooks | None = None,
+        **options: Any,
     ) -> Detector:
         """Learn on the first `train_snapshots` snapshots of `data`, and judge the rest.
 
-        `options` are `every`, `model`, `preset`, `window`, `width`, `epochs`, `seed` and `device`.
+        A `sensitivity` of 2 halves every signal's tolerance. `max_gap` is the longest believable
+        pause in `data`. `options` are `every`, `model`, `preset`, `window`, `width`, `epochs`,
+        `seed` and `device`.
         """
         if unknown := set(options) - set(OPTIONS):
             raise InputError(f"a detector has no option {min(unknown)}; use {', '.join(OPTIONS)}")
         settings, hooks = Settings(**{"model": "dedgcn", **options}), hooks or Hooks()
+        sensitivity = checked_sensitivity(sensitivity)
         if not settings.snapshots:
             raise InputError("a detector needs --model dedgcn, gcn, gcn-gru or evolvegcn")
         events = data if isinstance(data, Events) else read_events(data)
         least = max((settings.window or WINDOW) + 1, 5)
         timeline = Timeline.choose(events, settings.every, least)
-        periods = all_periods(timeline, events)
-        learned = [period for period in periods[: max(train_snapshots, 0)] if len(period.edges)]
+        given = given_periods(timeline, events)
+        periods = periods_since(given[0].start, given, timeline, events)
+        first = periods[: max(train_snapshots, 0)]
+        learned = [period for period in first if len(period.edges)]
         if train_snapshots > len(periods) or len(learned) < least:
             raise InputError(
                 f"--train-snapshots {train_snapshots} must cover at least {least} snapshots that "
-                f"hold events, and at most the {len(periods):,} that there are"
+                f"hold events, and at most the {len(periods):,} that there are; it covers "
+                f"{len(learned):,} with events, from {events.clock.format(given[0].start)} on"
             )
+        step = timeline.width or float(np.median(np.diff([period.start for period in first])))
+        counts = [len(period.edges) for period in first]
+        season = Season.of(events.clock, step, counts)
+        Pauses(events.clock, step, season.day).check({}, given, max_gap)
+
         snapshots = [period.snapshot for period in learned]
         rows = slice(0, learned[-1].rows.stop)
         inputs = NodeInputs.fit(events, snapshots, rows, settings.preset == "paper")
         encoder = Encoder.untrained(inputs, settings, choose_device(settings.device))
         log = train_encoder(encoder, snapshots, len(snapshots), settings, hooks)
-        empty_share = 1 - len(learned) / train_snapshots if timeline.width else 0.0
-        monitor = Monitor.calibrated(encoder, snapshots, empty_share)
-        newest = periods[train_snapshots - 1]
-        if newest is not learned[-1]:
-            monitor.accept(snapshots[-1], monitor.score(snapshots[-1]))
-        starts = [period.start for period in periods[:train_snapshots]]
         training = {
             "snapshots": train_snapshots,
-            "end": newest.start,
-            "step": timeline.width or float(np.median(np.diff(starts))),
+            "end": first[-1].start,
+            "step": step,
+            "events": counts,
             "profile": profile_events(events),
             "metrics": {"epochs": log["epochs"], "curves": {"encoder": log["curve"]}},
         }
-        detector = cls(settings, Schema.of(events), timeline, monitor, newest, training)
+        monitor, schema = Monitor(encoder, season, events.undirected), Schema.of(events)
+        detector = cls(settings, schema, timeline, monitor, first[-1], training, sensitivity)
+        for period in first[:-1]:
+            monitor.accept(detector._assess(period))
         detector._take(periods[train_snapshots:], hooks)
         return detector
 
-    def update(self, data: Any, *, hooks: Hooks | None = None, **reading: Any) -> Detection:
+    def update(
+        self,
+        data: Any,
+        *,
+        sensitivity: float | None = None,
+        max_gap: str | float | None = None,
+        hooks: Hooks | None = None,
+        **reading: Any,
+    ) -> Detection:
         """Judge the snapshots of `data` that have not been seen.
 
-        If none is new, give again what the call that judged the last of them gave.
+        If none is new, give again what the call that judged the last of them gave. A `sensitivity`
+        holds from now on, and `max_gap` for this call.
         """
+        sensitivity = checked_sensitivity(self.sensitivity if sensitivity is None else sensitivity)
         if isinstance(data, Events):
             data, reading = data.to_frame(), {"src": "src", "dst": "dst", "time": "time", **reading}
         events = read_events(data, like=self.schema, **reading)
-        if not (periods := all_periods(self.timeline, events)):
+        given = given_periods(self.timeline, events)
+        new = [period for period in given if period.start > self.newest.start]
+        pauses = Pauses(events.clock, self.training["step"], self.monitor.season.day)
+        pauses.check(self._latest_counts(), new, max_gap)
+        self.sensitivity = sensitivity
+        if not given:
             return self._nothing_came()
-        last = periods[-1].start
-        check_gap((last - self.newest.start) / self.training["step"], events.clock.format(last))
         self.schema.ids = events.ids
         self.monitor.encoder.inputs.take_features(events)
+        periods = periods_since(self.newest.start, given, self.timeline, events)
         call = self._take(periods, hooks or Hooks())
         repeated = call not in self.calls[-1:]
-        given = {period.start for period in periods}
+        # A period between two inputs may just not have been sent: it is `missing`, and no more.
+        covered = [k for k, s in enumerate(self.starts) if given[0].start <= s <= given[-1].start]
         if repeated:
-            call = max((self.calls[k] for k, s in enumerate(self.starts) if s in given), default=-1)
-        places = [k for k, s in enumerate(self.starts) if self.calls[k] == call and s in given]
-        return self._detection(places, self._late(periods), repeated)
+            call = max((self.calls[place] for place in covered), default=-1)
+        places = [place for place in covered if self.calls[place] == call]
+        return self._detection(places, self._late(given), repeated)
 
     def everything(self) -> Detection:
         """All verdicts so far, and every snapshot that was missed."""
@@ -136,28 +173,23 @@ class Detector:
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write a run folder, with `report.html` and the plot `scores.png`."""
-        from dgnn_fast.report import plots
-        from dgnn_fast.report.page import render_report
+        from dgnn_fast.report.detector_page import detector_files
 
         folder = RunFolder(path)
         if self.folder and self.folder.path == folder.path:
             folder = self.folder
         settings = {name: getattr(self.settings, name) for name in OPTIONS}
-        profile, metrics = self.training["profile"], self.training["metrics"]
-        files: dict[str, str | bytes] = {
-            "report.html": render_report(profile, settings, metrics, anomalies=self.snapshots),
-            "scores.png": plots.as_png(plots.anomaly_line(self.snapshots)),
-        }
+        settings["sensitivity"] = self.sensitivity
+        files = detector_files(self.snapshots, self.training, settings, self.schema.clock)
         state = {
-            **{
-                k: getattr(self, k) for k in ("training", "snapshots", "starts", "calls", "missing")
-            },
+            **{name: getattr(self, name) for name in SAVED_AS_THEY_ARE},
             "terms": self.schema.state_dict(),
             "timeline": asdict(self.timeline),
             "monitor": self.monitor.state_dict(),
             "newest": self.newest.state_dict(),
         }
-        folder.save(Run(KIND, settings, metrics, state), files=files, overwrite=overwrite)
+        run = Run(KIND, settings, self.training["metrics"], state)
+        folder.save(run, files=files, overwrite=overwrite)
         self.folder = folder
 
     @classmethod
@@ -166,26 +198,31 @@ class Detector:
         run = folder.load()
         if run.kind != KIND:
             raise InputError(f"{folder.name} is not a detector; make one with `detect --out`")
-        state: dict[str, Any] = run.state | {
-            "schema": Schema.from_state_dict(run.state["terms"]),
-            "timeline": Timeline(**run.state["timeline"]),
-            "monitor": Monitor.from_state_dict(run.state["monitor"], choose_device(device)),
-            "newest": Period.from_state_dict(run.state["newest"]),
-        }
-        del state["terms"]
-        return cls(Settings(**run.settings), folder=folder, **state)
+        state, training = run.state, run.state["training"]
+        schema = Schema.from_state_dict(state["terms"])
+        season = Season.of(schema.clock, training["step"], training["events"])
+        return cls(
+            Settings(**{name: run.settings[name] for name in OPTIONS}),
+            schema,
+            Timeline(**state["timeline"]),
+            Monitor.from_state_dict(
+                state["monitor"], season, schema.undirected, choose_device(device)
+            ),
+            Period.from_state_dict(state["newest"]),
+            sensitivity=run.settings["sensitivity"],
+            folder=folder,
+            **{name: state[name] for name in SAVED_AS_THEY_ARE},
+        )
 
     def _take(self, periods: list[Period], hooks: Hooks) -> int:
         """Judge what is new, and return the number of this call."""
         call = self.calls[-1] + 1 if self.calls else 0
-        periods = [period for period in periods if period.start >= self.newest.start]
         for done, period in enumerate(periods, start=1):
             if period.start > self.newest.start:
                 self.missing += skipped(self.newest.start, period.start, self.training["step"])
-                index, last = self._next_index(period.start), self.newest.snapshot
-                score = self.snapshots[-1]["score"] if self.starts else self.monitor.score(last)
-                self.monitor.accept(last, score)
-                self.newest = period
+                index = self._next_index(period.start)
+                self.monitor.accept(self._assessed or self._assess(self.newest))
+                self.newest, self.empty_calls = period, 0
             elif changed := amended(self.newest, period):
                 self.newest = changed
                 if not self.starts:
@@ -194,49 +231,77 @@ class Detector:
                 del self.starts[-1], self.calls[-1]
             else:
                 continue
+            self._assessed = self._assess(self.newest)
             time = self.schema.clock.number(period.start)
-            self.snapshots.append(
-                self._named(self.monitor.judge(self.newest.snapshot), index, time)
-            )
-            if period.width and not len(period.edges) and not self.monitor.empty_is_usual:
+            verdict = verdict_on(self._assessed, index, time, self.sensitivity, self.schema.ids)
+            if period.width and not verdict["events"] and verdict["anomalous"]:
                 self.missing.append(period.start)
+            self.snapshots.append(verdict)
             self.starts.append(period.start)
             self.calls.append(call)
             hooks.progress("detect", done, len(periods))
         return call
+
+    def _assess(self, period: Period, monitor: Monitor | None = None) -> Assessment:
+        """People keep to the wall clock, so rows are counted on it when the clocks change."""
+        clock, origin = self.schema.clock, self.timeline.origin
+        elapsed = (
+            period.start + utc_offset(clock, period.start) - origin - utc_offset(clock, origin)
+        )
+        return (monitor or self.monitor).assess(period, round(elapsed / self.training["step"]))
 
     def _next_index(self, start: float) -> int:
         if self.timeline.width:
             return round((start - self.timeline.origin) / self.timeline.width)
         return self.snapshots[-1]["index"] + 1 if self.snapshots else self.training["snapshots"]
 
-    def _named(self, verdict: Verdict, index: int, time: float | None) -> Verdict:
-        verdict = {"index": index, "time": time, **verdict}
-        names = self.schema.ids.names
-        return verdict | {key: names(verdict[key]).tolist() for key in ("nodes", "vanished")}
+    def _latest_counts(self) -> dict[float, float]:
+        """The events of the latest snapshots that held any, and of the newest, by their starts."""
+        history = self.monitor.history
+        volumes = history.before(history.end, "volume")
+        ago = np.flatnonzero(volumes >= 0)[::-1]
+        starts = self.timeline.origin + (history.end - 1 - ago) * self.training["step"]
+        counts = dict(zip(starts.tolist(), np.exp(volumes[ago]).tolist(), strict=True))
+        return counts | {self.newest.start: len(self.newest.edges)}
 
     def _nothing_came(self) -> Detection:
-        """An empty input that names no time is an alarm, and leaves its place to the real one."""
+        """An empty input names no time, so it stands for as long as a call usually covers.
+
+        If that is usually busy, it is an alarm and leaves its place to the real input. If not, the
+        next empty input stands for the time after it.
+        """
+        step = self.training["step"]
+        ends = list(dict(zip(self.calls, self.starts, strict=True)).values())[-CALLS_COMPARED:]
+        span = self.monitor.season.day
+        if len(ends) > 1:
+            span = max(round(np.quantile(np.diff(ends), 0.5, method="lower") / step), 1)
+        starts = self.newest.start + step * (self.empty_calls * span + 1 + np.arange(span))
+        nothing = replace(self.newest, edges=self.newest.edges[:0])
         recent = [self.newest.snapshot] if len(self.newest.edges) else self.monitor.recent
-        nothing = Snapshot.of(self.newest.edges[:0])
-        verdict = replace(self.monitor, recent=recent, empty_is_usual=False).judge(nothing)
-        index = self._next_index(self.newest.start + self.training["step"])
-        return Detection([self._named(verdict, index, None)])
+        monitor = replace(self.monitor, recent=recent)
+        found = (self._assess(replace(nothing, start=start), monitor) for start in starts.tolist())
+        worst = max(found, key=lambda assessment: assessment.readings["volume"].severity)
+        index = self._next_index(worst.period.start)
+        verdict = verdict_on(worst, index, None, self.sensitivity, self.schema.ids)
+        self.empty_calls += not verdict["anomalous"]
+        return Detection([verdict])
 
     def _late(self, periods: list[Period]) -> list[float]:
-        """Closed snapshots that bring more pairs than were judged."""
+        """Closed snapshots that bring more pairs than were judged, and those before the first."""
         judged = {s: v["edges"] for s, v in zip(self.starts, self.snapshots, strict=True)}
         return [
             period.start
             for period in periods
-            if self.training["end"] < period.start < self.newest.start
+            if not self.timeline.origin <= period.start <= self.training["end"]
+            and period.start < self.newest.start
             and len(period.snapshot) > judged.get(period.start, 0)
         ]
 
     def _detection(self, places: list[int], late: list[float], repeated: bool) -> Detection:
         gaps = []
         if places:
-            after = self.starts[places[0] - 1] if places[0] else self.training["end"]
+            first = self.calls.index(self.calls[places[0]])
+            after = self.starts[first - 1] if first else self.training["end"]
             gaps = [start for start in self.missing if after < start < self.starts[places[-1]]]
         missing, late = ([*map(self.schema.clock.number, starts)] for starts in (gaps, late))
         return Detection([self.snapshots[place] for place in places], missing, late, repeated)

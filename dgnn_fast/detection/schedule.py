@@ -9,23 +9,17 @@ from dataclasses import replace
 import numpy as np
 
 from dgnn_fast.data import Events
-from dgnn_fast.data.snapshots import MAX_SNAPSHOTS, Edges, Timeline
-from dgnn_fast.errors import InputError
+from dgnn_fast.data.snapshots import Edges, Timeline
 from dgnn_fast.predictors.snapshots.state import Period
 
 
-def all_periods(timeline: Timeline, events: Events) -> list[Period]:
-    """Each period that a file falls in; for a log, each from the first event's to the last's."""
+def given_periods(timeline: Timeline, events: Events) -> list[Period]:
+    """Each period that an event or a file falls in."""
     places, files = events.time, events.snapshot_times
     starts = places[:1] if files is None else files
     if timeline.width:
         places = timeline.start_of(events.time)
-        if files is not None:
-            starts = np.union1d(timeline.start_of(files), places)
-        elif len(events):
-            first, last = timeline.period(events.time[[0, -1]])
-            check_gap(last - first, events.clock.format(events.time[-1]))
-            starts = timeline.origin + np.arange(first, last + 1) * timeline.width
+        starts = np.union1d(timeline.start_of(starts), places[np.diff(places, prepend=np.nan) != 0])
     bounds, edges = [*np.searchsorted(places, starts).tolist(), len(events)], Edges.of(events)
     parts = map(slice, bounds[:-1], bounds[1:])
     return [
@@ -34,13 +28,16 @@ def all_periods(timeline: Timeline, events: Events) -> list[Period]:
     ]
 
 
-def check_gap(periods: float, time: str) -> None:
-    """One wild time would put every true one in the past for good."""
-    if periods > MAX_SNAPSHOTS:
-        raise InputError(
-            f"the time {time} is {periods:,.0f} snapshots on, and the limit is {MAX_SNAPSHOTS:,}; "
-            "check that it is right"
-        )
+def periods_since(
+    first: float, given: list[Period], timeline: Timeline, events: Events
+) -> list[Period]:
+    """Those from the start `first` on, with a log's empty periods but no absent file's."""
+    periods = {period.start: period for period in given if period.start >= first}
+    if periods and timeline.width and events.snapshot_times is None:
+        numbers = timeline.period(np.array([first, given[-1].start]))
+        for start in (timeline.origin + np.arange(*numbers) * timeline.width).tolist():
+            periods.setdefault(start, Period(start, timeline.width, given[0].edges[:0], slice(0)))
+    return [periods[start] for start in sorted(periods)]
 
 
 def skipped(earlier: float, later: float, step: float) -> list[float]:

@@ -54,10 +54,10 @@ def learning_curve(curve: Sequence[dict[str, Any]]) -> Figure:
 
     figure, axes = _canvas(HALF, "epoch", "training loss", right=0.8)
     epochs = [point["epoch"] for point in curve]
-    axes.plot(epochs, _column(curve, "loss"), ".-", color=BLUE)
+    axes.plot(epochs, column(curve, "loss"), ".-", color=BLUE)
     axes.yaxis.label.set_color(BLUE)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    validation = _column(curve, "validation")
+    validation = column(curve, "validation")
     if np.isfinite(validation).any():
         twin = axes.twinx()
         known = np.isfinite(validation)
@@ -93,22 +93,7 @@ def embedding_map(embedding: EmbeddingMap) -> Figure:
     return figure
 
 
-def anomaly_line(snapshots: Sequence[dict[str, Any]]) -> Figure:
-    """Each snapshot's score with alarms marked, and its threshold and Jaccard distance if given."""
-    figure, axes = _canvas((WIDE[0], 3.2), "snapshot", "score (low is abnormal)")
-    index, score = _column(snapshots, "index"), _column(snapshots, "score")
-    for key, name, colour in (("jaccard", "Jaccard distance", GREY), ("threshold", None, ORANGE)):
-        if np.isfinite(values := _column(snapshots, key)).any():
-            axes.plot(index, values, color=colour, linewidth=0.9, label=name or key)
-    axes.plot(index, score, ".-", color=BLUE, linewidth=1.1, markersize=2, label="score")
-    alarm = np.array([bool(snapshot["anomalous"]) for snapshot in snapshots], dtype=bool)
-    axes.plot(index[alarm], score[alarm], "o", color=RED, markersize=4.5, label="alarm")
-    figure.subplots_adjust(top=0.9)
-    axes.legend(frameon=False, fontsize=8, ncols=4, loc="lower left", bbox_to_anchor=(0, 0.99))
-    return figure
-
-
-def _column(rows: Sequence[dict[str, Any]], key: str) -> np.ndarray:
+def column(rows: Sequence[dict[str, Any]], key: str) -> np.ndarray:
     return np.array([row.get(key) for row in rows], dtype=float)
 
 
@@ -118,11 +103,14 @@ def _canvas(size: tuple[float, float], x: str, y: str, right: float = 0.97) -> t
     figure = Figure(figsize=size, dpi=160)
     # Fixed margins: an automatic layout would draw everything twice.
     figure.subplots_adjust(left=0.72 / size[0], bottom=0.5 / size[1], right=right, top=0.95)
-    axes = figure.add_subplot(xlabel=x, ylabel=y)
+    return figure, restyle(figure.add_subplot(xlabel=x, ylabel=y))
+
+
+def restyle(axes: Axes) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(GREY)
     axes.tick_params(labelsize=8, color=GREY)
-    return figure, axes
+    return axes
 
 
 def as_png(figure: Figure) -> bytes:

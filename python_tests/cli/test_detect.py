@@ -1,13 +1,11 @@
 import json
 import shutil
 
-import numpy as np
 import pandas as pd
 import pytest
 
 from dgnn_fast import Detector
 from dgnn_fast.cli import main
-from dgnn_fast.detection.alarm import LEAST_DROP, SETTLING, Threshold
 from python_tests.snapshots.graphs import backbone
 
 SMALL = {"window": 3, "width": 16, "epochs": 2}
@@ -89,47 +87,33 @@ def test_missing_and_late_days_are_reported(cron, tmp_path):
 @pytest.mark.parametrize(
     "line",
     ["days", "days --train-snapshots 3", "days --train-snapshots 99", "days --run run --every 1d",
-     "days --run nowhere", "days --train-snapshots 10 --out run"],
+     "days --run nowhere", "days --train-snapshots 10 --out run",
+     "days --run run --sensitivity 0", "days --train-snapshots 10 --sensitivity nan"],
 )  # fmt: skip
 def test_mistakes_exit_with_status_2(learned, monkeypatch, line):
     monkeypatch.chdir(learned)
     assert detect(*line.split()) == 2
 
 
-def test_verdicts_depend_on_the_past_alone_however_it_arrives(tmp_path):
-    frame = outage(DAYS, 25)
-    frame = frame[frame.time != 22]
-    whole = Detector.fit(frame, 18, every=1, **SMALL).snapshots
-    alarms = [verdict["index"] for verdict in whole if verdict["anomalous"]]
-    assert alarms[:2] == [22, 25]
-
-    Detector.fit(frame[frame.time < 18], 18, every=1, **SMALL).save(tmp_path / "run")
-    half_a_day = np.searchsorted(frame.time, 24) + 100
-    detector = Detector.load(tmp_path / "run")
-    assert detector.update(frame[:half_a_day]).snapshots[-1]["anomalous"]
-    detector.save(tmp_path / "run")
-    detector = Detector.load(tmp_path / "run")
-    detector.update(frame[frame.time >= 24])
-    assert [v["index"] for v in detector.snapshots if v["anomalous"]] == alarms
-    scores = ([verdict["score"] for verdict in log] for log in (whole, detector.snapshots))
-    np.testing.assert_allclose(*scores, atol=1e-5)
+def test_an_alarm_says_what_happened(cron, tmp_path):
+    path = write_day(tmp_path, 20, DAYS[DAYS.src == DAYS.src[0]])
+    status, out, _ = cron(path)
+    events = len(path.read_text().splitlines())
+    assert status == 3 and "Sun 2024-01-21" in out
+    assert f"only {events} events, against a usual 200" in out
 
 
-def test_a_network_that_never_changed_may_lose_an_edge():
-    frame = backbone(days=14, churn=0)
-    detector = Detector.fit(frame[:-1], 12, every=1, **SMALL)
-    assert not detector.everything().alarm
-    assert detector.snapshots[1]["score"] != detector.snapshots[0]["score"]
+def test_the_sensitivity_is_kept_for_later_calls(cron, tmp_path):
+    assert cron(write_day(tmp_path, 20), "--sensitivity", 0.001)[0] == 0
+    assert cron(write_day(tmp_path, 21, outage(DAYS, 21)))[0] == 0
+    assert cron(write_day(tmp_path, 22, outage(DAYS, 22)), "--sensitivity", 1)[0] == 3
 
 
-def test_a_lasting_change_becomes_the_new_normal():
-    threshold, alarms = Threshold([0.9] * 60), []
-    assert threshold.value == pytest.approx(0.9 - LEAST_DROP)
-    for _ in range(SETTLING + 3):
-        alarms.append(threshold.value > 0.5)
-        threshold.record(0.5)
-    assert alarms == [True] * SETTLING + [False] * 3
-    assert threshold.value == pytest.approx(0.5 - LEAST_DROP)
+def test_a_file_with_a_wrong_date_is_refused_unless_the_pause_is_allowed(cron, tmp_path):
+    typo = write_day(tmp_path, 20).rename(tmp_path / "net-2024-02-21.txt")
+    status, _, message = cron(typo)
+    assert status == 2 and "2024-02-21" in message and "--max-gap" in message
+    assert cron(typo, "--max-gap", "31d")[0] == 0
 
 
 def test_a_day_without_a_file_is_missing_and_not_empty(tmp_path):
@@ -139,10 +123,3 @@ def test_a_day_without_a_file_is_missing_and_not_empty(tmp_path):
     assert [verdict["index"] for verdict in found.snapshots] == [12, 14, 15]
     assert found.missing == [pd.Timestamp("2024-01-14").timestamp()]
     assert not found.alarm
-
-
-def test_a_wild_time_is_refused_and_changes_nothing():
-    detector = Detector.fit(DAYS[DAYS.time < 12], 12, every=1, **SMALL)
-    with pytest.raises(ValueError, match="check that it is right"):
-        detector.update(pd.DataFrame({"src": [1], "dst": [2], "time": [10**9]}))
-    assert len(detector.update(DAYS[DAYS.time == 12]).snapshots) == 1

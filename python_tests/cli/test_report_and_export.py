@@ -1,10 +1,12 @@
+import re
 from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from dgnn_fast import InputError, read_events
+from benchmarks.detection import office_log
+from dgnn_fast import Detector, InputError, read_events
 from dgnn_fast.cli.export import write_table
 from dgnn_fast.report.page import render_report
 from dgnn_fast.report.plots import EmbeddingMap
@@ -48,14 +50,27 @@ def test_the_report_is_self_contained_and_shows_markup_as_text(profile):
         "precision_recall": {"recall": [0.1, 1], "precision": [1, 0.5]},
     }
     embedding = EmbeddingMap(np.eye(3), np.array([0, 1, -1]), [MARKUP, "b"])
-    alarms = [{"index": 4, "time": 9, "score": 0.1, "anomalous": True, "nodes": [MARKUP]}]
-    page = Page(render_report(profile, {}, metrics, embedding=embedding, anomalies=alarms))
+    page = Page(render_report(profile, {}, metrics, embedding=embedding))
     assert "script" not in {tag for tag, _ in page.tags}
-    assert page.text.count(MARKUP) >= 4 and "0.91230.7500" in page.text
+    assert page.text.count(MARKUP) >= 3 and "0.91230.7500" in page.text
     links = [
         value for _, found in page.tags for name, value in found.items() if name in ("src", "href")
     ]
-    assert len(links) == 5 and all(link.startswith("data:image/png") for link in links)
+    assert len(links) == 4 and all(link.startswith("data:image/png") for link in links)
+
+
+def test_a_detectors_report_dates_and_explains_each_alarm(tmp_path):
+    log = office_log(days=19, people=40)
+    log[["src", "dst"]] = "n" + log[["src", "dst"]].astype(str)
+    burst = log[-1:].merge(pd.Series(range(200), name="n"), how="cross")
+    burst = burst.assign(src=MARKUP, dst="m" + burst.n.astype(str))[log.columns]
+    log = pd.concat([log[log.time.dt.day != 17], burst])
+    Detector.fit(log, 15, every="1d", window=2, width=8, epochs=1).save(tmp_path / "run")
+    page = Page((tmp_path / "run" / "report.html").read_text())
+    assert "script" not in {tag for tag, _ in page.tags}
+    assert "Alarms in 2 of 4 days" in page.text
+    assert re.search(r"Wed 2024-01-17[\d.]+No events, against a usual 1\d0\.", page.text)
+    assert f"A burst from {MARKUP}: 200 events with 200 partners" in page.text
 
 
 NAMES = ["=1+1", "+x", "-x", "@x", "'=x", "007", 'a,"b"', "O'Neil"]
