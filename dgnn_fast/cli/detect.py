@@ -126,9 +126,10 @@ def _carry_on(
 
 
 def _when(detector: Detector, time: float | None) -> str:
-    from dgnn_fast.report.moments import time_label
+    from dgnn_fast.report.verdict_labels import time_label
 
-    return "an empty input" if time is None else time_label(detector.schema.clock, time)
+    clock, step = detector.schema.clock, detector.training["step"]
+    return "an empty input" if time is None else time_label(clock, time, step)
 
 
 def _report_gaps(detector: Detector, found: Detection) -> None:
@@ -143,13 +144,15 @@ def _report_gaps(detector: Detector, found: Detection) -> None:
 
 
 def _print_alarms(detector: Detector, found: Detection) -> None:
+    from dgnn_fast.report.verdict_labels import severity_label
+
     print_table(
         ("alarm at snapshot", "time", "severity", "what happened"),
         (
             (
                 verdict["index"],
                 _when(detector, verdict["time"]),
-                f"{verdict['severity']:.1f}",
+                severity_label(verdict["severity"]),
                 "\n".join(verdict["reasons"]),
             )
             for verdict in found.snapshots

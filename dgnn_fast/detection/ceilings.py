@@ -14,21 +14,22 @@ DAILY_RISE = 0.3  # The share of an excess that a ceiling takes in.
 DAILY_FALL = 0.003
 EARLY_RISES = 8  # At first they rise faster: by this over the number of periods seen.
 FASTEST_RISE = 0.5
-LARGEST_STEP = np.log(2)
+BURST = np.log(11)
 
 
 @dataclass
 class Ceilings:
     """The most events and partners that are usual for each sender in one period, as logarithms.
 
-    A ceiling rises only part of the way to a burst, and at most doubles, so one flood does not hide
-    the next. A new sender starts under the ceiling of newcomers, which follows the largest of them
-    in each period.
+    A ceiling rises only part of the way to an excess, and not at all for a sender's first burst,
+    so one flood does not hide the next. A new sender starts under the ceiling of newcomers, which
+    follows the largest of them in each period.
     """
 
     nodes: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     heights: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))
     newcomer: np.ndarray = field(default_factory=lambda: np.zeros(2))
+    burst_before: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     periods: int = 0
 
     def usual(self, senders: np.ndarray) -> np.ndarray:
@@ -45,7 +46,10 @@ class Ceilings:
         rise = np.clip(EARLY_RISES / self.periods, DAILY_RISE / per_day, FASTEST_RISE)
         before = self._heights_of(places)
         before[new] = np.minimum(before[new], heights[new])
-        after = before + (rise * (heights - before)).clip(0, LARGEST_STEP)
+        excess = np.maximum(heights - before, 0)
+        first_burst = (excess.max(axis=1) > BURST) & ~np.isin(senders, self.burst_before)
+        self.burst_before = np.append(self.burst_before, senders[first_burst])
+        after = before + rise * excess * ~first_burst[:, None]
         self.newcomer = self.newcomer + rise * (heights[new].max(axis=0, initial=0) - self.newcomer)
         self.heights = self.heights * (1 - DAILY_FALL / per_day)
         self.heights[places[~new]] = after[~new]

@@ -8,7 +8,7 @@ import numpy as np
 
 from dgnn_fast.data.snapshots import Snapshot, pair_ends
 from dgnn_fast.detection.baseline import History, expectations, spread, weeks_seen
-from dgnn_fast.detection.ceilings import FEW, Ceilings
+from dgnn_fast.detection.ceilings import BURST, FEW, Ceilings
 from dgnn_fast.detection.pairs import KnownPairs
 from dgnn_fast.detection.season import Season
 from dgnn_fast.detection.traffic import Traffic
@@ -17,6 +17,7 @@ NO_EVENTS = 0.1  # Stands for 0 under a logarithm.
 NEGLIGIBLE_SHARE = 0.02  # Of a busy period's events.
 SIMILAR_SIZE = 1.0  # A difference of log volumes.
 PAIR_NOISE = 2.2  # The least spread of a mean over pairs is this over the root of their number.
+UNFAMILIAR = 0.02  # Added under the logarithm of a pair's mean familiarity.
 RIDGE = 1.0
 USUAL_DAYS = 28
 NODES_IN_A_REASON = 3
@@ -37,8 +38,8 @@ SIGNALS = {
     "volume": Limits(3.5, np.log(1.6)),
     "repeats": Limits(3.0, np.log(1.6)),
     "pairs": Limits(2.5, np.log(1.3)),
-    "burst": Limits(2.0, np.log(10), level_days=(42,)),  # Each ceiling follows its node's level.
-    "score": Limits(5.0, 0.02),
+    "burst": Limits(2.0, BURST, level_days=(42,)),  # Each ceiling follows its node's level.
+    "score": Limits(5.0, 0.02, level_days=(19,)),  # The model follows a new network by itself.
 }
 
 
@@ -151,7 +152,7 @@ class Volume:
             return replace(found, reason=f"no events{usual}")
         if self.events < self.usual:
             return found.explained(
-                f"only {_some(self.events, 'event')}{usual}", "silent:", vanished
+                f"only {_some(self.events, 'event')}{usual}", "absent now:", vanished
             )
         senders, sent = traffic.by_sender()
         busiest = senders[np.argsort(-sent[:, 0], kind="stable")]
@@ -175,18 +176,21 @@ def read_pairs(past: Past, events: int, traffic: Traffic, known: KnownPairs) -> 
     if not len(known.keys):
         return Reading()
     familiarity, by_chance = known.familiarity(traffic)
-    lift, noise = (
-        float(np.log((familiarity + 1) / (by_chance + 1))),
-        PAIR_NOISE / len(traffic) ** 0.5,
-    )
-    found = past.read("pairs", lift, past["pairs"], -1, events, noise)
-    met = known.meetings_of(traffic) > 0
+    lift = max(float(np.log((familiarity + 1) / (by_chance + 1))), 0.0)
+    found = past.read("pairs", lift, past["pairs"], -1, events, PAIR_NOISE / len(traffic) ** 0.5)
+    met, per_pair = known.meetings_of(traffic) > 0, np.log(familiarity / len(traffic) + UNFAMILIAR)
     reason = f"unexpected pairs: {met.mean():.0%} had met before"
-    if len(earlier := past.latest("met")):
-        reason += f", against a usual {np.median(earlier):.0%}"
+    if len(earlier := past.latest("familiarity")):
+        reason += f", against a usual {np.median(past.latest('met')):.0%}"
+        # The lift also falls when a hub is busy, so the pairs themselves must be less familiar too.
+        fall = max(np.median(earlier) - per_pair, 0) / SIGNALS["pairs"].least_change
+        if found.severity > fall:
+            found = replace(found, excess=fall * found.tolerance)
     senders, strangers = np.unique(traffic.src[~met], return_counts=True)
     nodes = senders[np.argsort(-strangers, kind="stable")]
-    return found.explained(reason, "most new partners for", nodes, met=float(met.mean()))
+    return found.explained(
+        reason, "most new partners for", nodes, met=met.mean(), familiarity=per_pair
+    )
 
 
 def read_burst(past: Past, events: int, traffic: Traffic, ceilings: Ceilings) -> Reading:
@@ -200,6 +204,7 @@ def read_burst(past: Past, events: int, traffic: Traffic, ceilings: Ceilings) ->
     earlier = past.without_alarms("burst", past["burst"])
     found = past.read("burst", float(ratios.max()), earlier, 1, events, 0.0)
     ceiling = _some(max(round(float(usual[top, kind])), 1), ("event", "partner")[kind])
+    ceiling += "" if senders[top] in ceilings.nodes else " for a new node"
     reason = (
         f"a burst from {{}}: {_some(sent[top, 0], 'event')} with {_some(sent[top, 1], 'partner')}, "
         f"against a usual peak of {ceiling}"

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from dgnn_fast.data.clock import NANOSECONDS, Clock, unix_unit
+from dgnn_fast.data.clock import NANOSECONDS, Clock
 from dgnn_fast.report import markup, plots
 from dgnn_fast.report.detector_plot import verdicts_over_time
-from dgnn_fast.report.moments import moment_of, time_label
 from dgnn_fast.report.profile import profile_rows
+from dgnn_fast.report.verdict_labels import moment_of, nanoseconds_in, severity_label, time_label
 
 MAX_ALARMS_LISTED = 500
 PERIODS = {NANOSECONDS[name[0]]: name for name in ("minutes", "hours", "days", "weeks")}
@@ -24,8 +24,12 @@ def detector_files(
     """`report.html` and `scores.png`."""
     plot, profile = plots.as_png(verdicts_over_time(verdicts, clock)), training["profile"]
     alarms = [verdict for verdict in verdicts if verdict["anomalous"]]
-    periods = _period_name(clock, training["step"])
-    caption = "The shaded band is what was expected, given the weeks before. Red marks an alarm."
+    step = training["step"]
+    periods = PERIODS.get(nanoseconds_in(clock, step), "snapshots")
+    caption = (
+        "The shaded band is what was expected, given the weeks before. Red marks an alarm, "
+        "and grey a time with no events, as is usual then."
+    )
     method = (
         f"The first {training['snapshots']:,} {periods} taught the detector what is normal. Each "
         "later one was judged from its past alone, on the number of events, repeated events, "
@@ -35,34 +39,38 @@ def detector_files(
     chosen = [(name, str(value)) for name, value in settings.items() if value is not None]
     sections = {
         "Over time": markup.picture(plot, caption) if verdicts else "",
-        "What happened, newest first": _alarm_table(alarms, clock) if alarms else "",
+        "What happened, newest first": _alarm_table(alarms, clock, step) if alarms else "",
         "How this was found": markup.notes([method], ""),
         "The first data that it was given": markup.notes(profile["summary"].splitlines())
         + markup.table((), profile_rows(profile)),
         "Settings": markup.table((), chosen),
     }
     title = f"Alarms in {len(alarms):,} of {len(verdicts):,} {periods}"
-    page = markup.page(title, sections, markup.notes(_summary(verdicts, clock), ""))
+    page = markup.page(title, sections, markup.notes(_summary(verdicts, clock, step), ""))
     return {"report.html": page, "scores.png": plot}
 
 
-def _summary(verdicts: Sequence[dict[str, Any]], clock: Clock) -> list[str]:
+def _summary(verdicts: Sequence[dict[str, Any]], clock: Clock, step: float) -> list[str]:
     if not verdicts:
         return ["Nothing has been judged yet."]
-    first, last = (time_label(clock, verdicts[place]["time"]) for place in (0, -1))
+    first, last = (time_label(clock, verdicts[place]["time"], step) for place in (0, -1))
     zone = f" ({clock.timezone or 'UTC'})" if moment_of(clock, clock.origin) else ""
     state = "raised an alarm" if verdicts[-1]["anomalous"] else "was normal"
     lines = [f"From {first} to {last}{zone}. The latest {state}."]
     if (worst := max(verdicts, key=lambda verdict: verdict["severity"]))["anomalous"]:
         lines.append(
-            f"The most severe was {time_label(clock, worst['time'])}: {worst['reasons'][0]}."
+            f"The most severe was {time_label(clock, worst['time'], step)}: {worst['reasons'][0]}."
         )
     return lines
 
 
-def _alarm_table(alarms: Sequence[dict[str, Any]], clock: Clock) -> str:
+def _alarm_table(alarms: Sequence[dict[str, Any]], clock: Clock, step: float) -> str:
     rows = [
-        (time_label(clock, alarm["time"]), f"{alarm['severity']:.1f}", _sentences(alarm["reasons"]))
+        (
+            time_label(clock, alarm["time"], step),
+            severity_label(alarm["severity"]),
+            _sentences(alarm["reasons"]),
+        )
         for alarm in alarms[::-1][:MAX_ALARMS_LISTED]
     ]
     unlisted = [f"Earlier alarms, not listed: {len(alarms) - len(rows):,}."] * (
@@ -73,8 +81,3 @@ def _alarm_table(alarms: Sequence[dict[str, Any]], clock: Clock) -> str:
 
 def _sentences(reasons: Sequence[str]) -> str:
     return "\n".join(f"{reason[0].upper()}{reason[1:]}." for reason in reasons)
-
-
-def _period_name(clock: Clock, step: float) -> str:
-    unit = clock.unit or unix_unit(clock.origin)
-    return PERIODS.get(round(step * NANOSECONDS[unit]), "snapshots") if unit else "snapshots"

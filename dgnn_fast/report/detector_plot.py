@@ -12,10 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
 from dgnn_fast.data.clock import Clock
-from dgnn_fast.report.moments import moment_of
-from dgnn_fast.report.plots import BLUE, RED, column, restyle
+from dgnn_fast.report.plots import BLUE, GREY, RED, column, restyle
+from dgnn_fast.report.verdict_labels import moment_of
 
 BAND = "#dbeafe"
+LINEAR_RANGE = 4  # Counts that reach more times their median than this get a logarithmic axis.
 
 
 def verdicts_over_time(verdicts: Sequence[dict[str, Any]], clock: Clock) -> Figure:
@@ -27,21 +28,28 @@ def verdicts_over_time(verdicts: Sequence[dict[str, Any]], clock: Clock) -> Figu
     severity, events = column(verdicts, "severity"), column(verdicts, "events")
     bands = [verdict["expected_events"] or (np.nan, np.nan) for verdict in verdicts]
     low, high = np.reshape(bands, (-1, 2)).T
-    # An empty snapshot has no score to speak of.
-    scored = column(verdicts, "edges") > 0
-    score, threshold = (column(verdicts, key)[scored] for key in ("score", "threshold"))
+    empty = column(verdicts, "edges") == 0
+    score = np.where(empty, np.nan, column(verdicts, "score"))
+    threshold = np.where(empty, np.nan, column(verdicts, "threshold"))
 
     _panel(panels[0], "Severity: above 1 is an alarm", times, severity, 0, 1)
     panels[0].set_ylim(0, 1.1 * severity.max(initial=1.5))
-    _panel(panels[1], "Events", times, events, low, high)
-    if (counted := events[events > 0]).size and counted.max() > 30 * np.median(counted) ** 0.5:
-        panels[1].set_yscale("symlog", linthresh=10 ** np.floor(np.log10(np.median(counted)) - 1))
+
+    # The line skips what is rightly empty, or every weekend would look like a plunge.
+    closed = empty & (severity <= 1)
+    _panel(panels[1], "Events", times, np.where(closed, np.nan, events), low, high)
+    panels[1].plot(times[closed], events[closed], ".", color=GREY, markersize=3, clip_on=False)
+    counted = events[events > 0] if (events > 0).any() else np.ones(1)
+    if counted.max() > LINEAR_RANGE * np.median(counted):
+        panels[1].set_yscale(
+            "symlog", linthresh=10 ** max(int(np.log10(np.median(counted))) - 1, 0)
+        )
         panels[1].yaxis.set_minor_locator(NullLocator())
-    panels[1].set_ylim(0, 2 * counted.max(initial=1))
+    panels[1].set_ylim(0, 1.5 * counted.max())
     panels[1].yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    title = "Score: how well the model foresaw the links"
-    _panel(panels[2], title, times[scored], score, threshold, 1)
-    lowest = score.min(initial=1.0)
+
+    _panel(panels[2], "Score: how well the model foresaw the links", times, score, threshold, 1)
+    lowest = score[~empty].min(initial=1.0)
     panels[2].set_ylim(lowest - max(0.03, (1 - lowest) / 3), 1)
 
     panels[0].legend(

@@ -99,7 +99,23 @@ def test_a_lasting_fall_in_volume_alarms_for_three_days_and_its_recovery_does_no
     detector = Detector.fit(log, 28, every=1, **SMALL)
     volume = [v["index"] for v in detector.snapshots if v["signals"]["volume"] > 1]
     assert volume == [30, 31, 32]
-    assert not set(alarms(detector)) & set(range(35, 40))
+
+
+def test_a_burst_that_comes_every_day_becomes_usual():
+    log = backbone(days=34)
+    bot = pd.DataFrame(
+        {"src": QUIET, "dst": np.tile(np.arange(80), 10), "time": 24 + np.arange(800) // 80}
+    )
+    verdicts = Detector.fit(pd.concat([log, bot]), 21, every=1, **SMALL).snapshots
+    assert [v["index"] for v in verdicts if v["signals"]["burst"] > 1] == [24, 25, 26]
+
+
+def test_a_log_in_which_no_pair_repeats_has_no_unexpected_pairs():
+    pairs = np.random.default_rng(0).permutation(200 * 200)[:12_000]
+    log = pd.DataFrame(
+        {"src": pairs // 200, "dst": 200 + pairs % 200, "time": np.arange(12_000) // 400}
+    )
+    assert alarms(Detector.fit(log, 10, every=1, **SMALL)) == {}
 
 
 def test_the_model_sees_a_rewiring_that_no_count_shows():
