@@ -12,8 +12,8 @@ from dgnn_fast.detection.traffic import Traffic
 FEW = 2.0  # Added to counts, so that one event after none is no burst.
 DAILY_RISE = 0.3  # The share of an excess that a ceiling takes in.
 DAILY_FALL = 0.003
-EARLY_RISES = 8  # At first they rise faster: by this over the number of periods seen.
-FASTEST_RISE = 0.5
+EARLY_RISES = 12  # At first they rise faster: by this over the number of periods seen.
+FASTEST_RISE = 0.8
 BURST = np.log(11)
 
 

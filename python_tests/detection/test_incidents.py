@@ -107,7 +107,7 @@ def test_a_burst_that_comes_every_day_becomes_usual():
         {"src": QUIET, "dst": np.tile(np.arange(80), 10), "time": 24 + np.arange(800) // 80}
     )
     verdicts = Detector.fit(pd.concat([log, bot]), 21, every=1, **SMALL).snapshots
-    assert [v["index"] for v in verdicts if v["signals"]["burst"] > 1] == [24, 25, 26]
+    assert [v["index"] for v in verdicts if v["signals"]["burst"] > 1] == [24, 25]
 
 
 def test_a_log_in_which_no_pair_repeats_has_no_unexpected_pairs():
