@@ -24,7 +24,7 @@ _NUMBERS = {
     for decimal, group in (".,", ",.")
 }
 _UNSEEN = str.maketrans("\u00a0\u2007\u2009\u202f", "    ", "\u200b\u200e\u200f\u2060\ufeff")
-UNIT = re.compile(r" ?([$€£¥₹%]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD) ?")
+UNIT = re.compile(r" ?([A-Z]{0,2}\$|[€£¥₹%]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD) ?")
 DECIMAL_DOUBT = "may have a decimal or a thousands mark"
 
 

@@ -50,6 +50,7 @@ def answer(source, **options):
         ({"member_since": BIRTHDAYS, "call_time": UNIX[SHUFFLE]}, "call_time"),
         ({"birth_date": BIRTHDAYS[SHUFFLE], "seen": UNIX}, "seen"),
         ({"wait_time": SHUFFLE, "began": UNIX}, "began"),
+        ({"day": DATES.day_of_week, "logged": UNIX}, "logged"),
         ({"date": DATES.date, "event_time": UNIX}, "event_time"),
         ({"updated_at": UNIX + SHUFFLE * 999, "timestamp": UNIX}, "timestamp"),
     ],
@@ -63,6 +64,7 @@ def test_the_time_is_the_events_own(write, columns, time):
     [
         {"member_since": BIRTHDAYS},
         {"wait_time": SHUFFLE},
+        {"day": DATES.day[SHUFFLE]},
         {"tick": 7 * np.arange(COUNT), "founded": BIRTHDAYS[SHUFFLE]},
         {"time": SHUFFLE, "date": DATES.date},
     ],
@@ -175,6 +177,16 @@ def test_most_rows_are_never_left_out(write):
 def test_a_date_of_zero_is_a_missing_time(write):
     events, _ = answer(write({"src": A, "dst": B, "time": DATES.where(A > 0, "1970-01-01")}))
     assert len(events) == (A > 0).sum()
+
+
+def test_a_cut_last_line_in_any_unit(write):
+    text = "".join(f"{a} {b} {70_000 + row}\n" for row, (a, b) in enumerate(zip(A, B, strict=True)))
+    assert len(answer(write(text[:-3]))[0]) == COUNT - 1
+
+
+def test_thousands_points_are_no_address(write):
+    rows = {"src": A, "dst": B, "x": SHUFFLE / 8, "t": [f"{t:,}".replace(",", ".") for t in UNIX]}
+    assert np.array_equal(read_events(write(rows, header=False, sep="\t")).times(), UNIX)
 
 
 def test_times_that_start_at_zero_are_not_strays():

@@ -45,7 +45,9 @@ def with_other_files(path):
     with tarfile.open(path, "w:gz") as archive:
         for name, content in {
             "a.csv": TEXT.encode(),
-            "plot.JPG": b"\xff\xd8\0",
+            "plot.JPG": b"\xff\xd8",
+            "map.bin": b"\1\0",
+            "people.csv": b"person,age\nann,30\n",
             "load.py": b"x",
         }.items():
             member = tarfile.TarInfo(name)

@@ -28,6 +28,7 @@ COLUMNS = {
     "date": pd.date_range("2024-01-01", periods=COUNT, freq="h").strftime("%Y-%m-%dT%H:%M"),
     "count": RNG.integers(1, 6, size=COUNT),
     "share": RNG.random(COUNT),
+    "amount": np.random.default_rng(1).random(COUNT) * 900,
     "rating": RNG.choice([-10, -1, 1, 5], size=COUNT),
     "flag": RNG.integers(2, size=COUNT),
     "kind": RNG.choice(["-", "scan"], size=COUNT),
@@ -83,6 +84,7 @@ def test_values_show_the_roles(tmp_path, layout, roles):
     [
         "i j count",
         "i j share",
+        "i j amount",
         "shuffled i j",
         "row i j unix",
         "row i item unix",

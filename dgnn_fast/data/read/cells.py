@@ -45,9 +45,7 @@ def _plain_numbers(column: Column) -> np.ndarray | None:
     for prepare in (pa.chunked_array, without_gaps):
         with suppress(pa.ArrowInvalid):
             numbers = prepare(cells).cast(pa.float64()).to_numpy()
-            if not len(numbers) or not (
-                numbers[0].is_integer() and (numbers == numbers.round()).all()
-            ):
+            if not len(numbers) or not all((n == n.round()).all() for n in (numbers[:9], numbers)):
                 return numbers
             if np.abs(numbers).max() < 2**53:
                 return numbers.astype(np.int64)
@@ -103,10 +101,8 @@ def to_labels(column: Column, threshold: float | None) -> tuple[np.ndarray, list
         values = [None if key is None or key == "na" else int(key) for key in keys]
     else:
         if column.kind == "number" and not is_category(column):
-            advice = "--label-threshold makes two classes of numbers"
-            column.fail(
-                np.array(odd)[codes].argmax(), f"is not a class as the others are; {advice}"
-            )
+            problem = "is not a class as the others are; --label-threshold makes two of numbers"
+            column.fail(np.array(odd)[codes].argmax(), problem)
         values = [key and word for word, key in zip(words, keys, strict=True)]
     present = {value for value in values if value is not None}
     if len(present) > MAX_CLASSES:
@@ -125,8 +121,7 @@ def is_category(column: Column) -> bool:
         return column.declared_category
     if column.kind == "number":
         return pc.any(pc.match_substring_regex(column.examples, r"^0\d+$")).as_py()
-    cells = column.examples.to_pylist()
-    return (
-        sum(bool(rules.number_readings(c) or WITH_UNIT.fullmatch(c)) for c in cells)
-        <= len(cells) / 2
-    )
+    amounts = [
+        rules.number_readings(c) or WITH_UNIT.fullmatch(c) for c in column.examples.to_pylist()
+    ]
+    return sum(map(bool, amounts)) <= len(amounts) / 2

@@ -11,6 +11,7 @@ from dgnn_fast.data.clock import unix_unit
 from dgnn_fast.data.read import names
 from dgnn_fast.data.read.spelling import looks_like
 
+Lines = Iterable[tuple[int, str]]  # Each with its number.
 Row = tuple[int, list[str]]  # The number of its first line, and its trimmed cells.
 
 # "#python" may be an id; a marker with a space after it is not.
@@ -55,9 +56,7 @@ def is_comment(line: str, delimiter: str) -> bool:
     return not name or _is_value(name) or not any(map(_is_value, rest))
 
 
-def split_rows(
-    lines: Iterable[tuple[int, str]], delimiter: str, strict: bool = False
-) -> Iterator[Row]:
+def split_rows(lines: Lines, delimiter: str, strict: bool = False) -> Iterator[Row]:
     """Numbered lines as rows, leaving out blank rows and comments."""
     pending: list[int] = []
 
@@ -65,12 +64,8 @@ def split_rows(
         for number, line in lines:
             if pending or not is_comment(line, delimiter):  # Inside quotes, nothing is a comment.
                 pending.append(number)
-                spaced = delimiter == " "
-                yield (
-                    line.replace("\t", " ").strip() + "\n"
-                    if spaced
-                    else line.replace(delimiter, mark)
-                )
+                line = line.replace("\t", " ").strip() + "\n" if delimiter == " " else line
+                yield line.replace(delimiter, mark)
 
     mark = one_byte(delimiter)
     try:
@@ -84,9 +79,7 @@ def split_rows(
             raise csv.Error(f"line {pending[0]}: a quote is open or misplaced ({error})") from None
 
 
-def sniff(
-    lines: Iterable[tuple[int, str]], hints: Collection[str], separator: str | None
-) -> Dialect:
+def sniff(lines: Lines, hints: Collection[str], separator: str | None) -> Dialect:
     """`hints` are column names that the user or a saved run has given."""
     head: list[tuple[int, str]] = []
     dialect, delimiters = Dialect(), [separator] if separator else list(_DELIMITERS)
@@ -100,19 +93,15 @@ def sniff(
         if len(head) == _HEAD_LINES:
             break
     wanted = {names.plain(hint) for hint in hints} - {""}
-    if len(delimiters) > 1:  # Any other run of marks may be one, if it is in most lines.
-        runs = Counter(
-            run for _, line in head for run in re.findall(r"[^\w\s\"'.@/+()=<>$%#,;-]+", line)
-        )
-        delimiters += [
-            run for run, count in runs.most_common(3) if count >= len(head) and run != "|"
-        ]
     text = "".join(line for _, line in head)
+    if len(delimiters) > 1:  # Any other run of marks may be one, if there is one for each line.
+        runs = Counter(re.findall(r"[^\w\s\"'.@/+()=<>$%#,;-]+", text)).most_common(3)
+        delimiters += [run for run, count in runs if count >= len(head)]
     delimiters = [mark for mark in delimiters if mark in text or mark == " "] or delimiters
     splits = {delimiter: list(split_rows(head, delimiter)) for delimiter in delimiters}
     dialect.delimiter = _choose_delimiter(splits, wanted)
     rows = splits[dialect.delimiter]
-    if not any(line.strip(_DELIMITERS + "\n") for _, line in head):
+    if not text.strip(_DELIMITERS + "\n"):
         return dialect
     dialect.width = _usual_width(rows)[0] or 1
     if not rows:  # Not even one row parses; reading it will say why.
@@ -142,18 +131,15 @@ def _choose_delimiter(splits: dict[str, list[Row]], wanted: set[str]) -> str:
             return delimiter
     if " " in fitting and fitting[0] in "\t ":  # Tabs and spaces mixed, between numbers.
         cells = [cell for _, row in splits[" "] for cell in row]
-        if shapes[" "][0] >= shapes[fitting[0]][0] and all(map(_is_value, cells)):
+        if shapes[" "] >= shapes[fitting[0]] and all(map(_is_value, cells)):
             return " "
     marks = [key for key in fitting if key in list("\t;,|")]
     wide = [key for key in marks if shapes[key][0] > 2 and shapes[key][1] >= shapes[marks[0]][1]]
     # A separator that is not a usual one must part values from the rest, and be no time's colon.
     others = [key for key in fitting if key not in marks and (key != ":" or len(fitting) == 1)]
-    valued = [
-        key for key in others if shapes[key][0] > 2 and any(map(_is_value, splits[key][-1][1]))
-    ]
-    return (wide or [key for key in valued if key != " " or not marks] or fitting or list(splits))[
-        0
-    ]
+    others = [key for key in others if shapes[key][0] > 2 and (key != " " or not marks)]
+    valued = [key for key in others if any(map(_is_value, splits[key][-1][1]))]
+    return (wide or valued or fitting or list(splits))[0]
 
 
 def _is_value(cell: str) -> bool:
@@ -230,9 +216,8 @@ def _begin_without_header(dialect: Dialect, rows: list[Row], wanted: set[str]) -
     for comment in dialect.comments:  # One of them may name the columns.
         text, announced = _NAMES_FOLLOW.subn("", comment)
         for _, cells in split_rows([(0, text.lstrip("#% "))], dialect.delimiter):
-            if len(cells) == dialect.width and (
-                announced or _known(cells, wanted) >= min(3, len(cells))
-            ):
+            named = announced or _known(cells, wanted) >= min(3, len(cells))
+            if named and len(cells) == dialect.width:
                 dialect.header = cells
 
 

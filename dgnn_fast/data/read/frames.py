@@ -33,9 +33,8 @@ def object_table(source: Any) -> Table:
     if missing := [key for key in ("src", "dst", "t") if key not in source]:
         raise InputError(f"the TemporalData has no {missing[0]!r}")
     labelled = "y" in source and source["y"].numel() == len(source["t"])
-    columns = {
-        key: from_tensor(source[key]).ravel() for key in ("src", "dst", "t", "y")[: 3 + labelled]
-    }
+    keys = ("src", "dst", "t", "y")[: 3 + labelled]
+    columns = {key: from_tensor(source[key]).ravel() for key in keys}
     table = frame_table(columns, "the TemporalData")
     table.stated["bipartite"] = False  # Its ids index one table.
     if unused := sorted(set(source.keys()) - {*columns, "msg"}):
@@ -44,9 +43,7 @@ def object_table(source: Any) -> Table:
         messages = from_tensor(source["msg"])
         if messages.ndim > 2 or len(messages) != len(table):
             raise InputError(f"msg has the shape {messages.shape}, for {len(table):,} events")
-        table.edge_features = matrix_features(
-            "msg", messages[:, None] if messages.ndim == 1 else messages
-        )
+        table.edge_features = matrix_features("msg", np.atleast_2d(messages.T).T)
     return table
 
 
@@ -60,7 +57,7 @@ def typed_table(file: File, encoding: str | None) -> Table | None:
             return frame_table(pa.ipc.open_file(pa.py_buffer(file.buffer())).read_all(), file.name)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{file.name} is a damaged Parquet or Feather file: {error}") from None
-    if re.match(r'\W?\s*\[?\s*\{\s*"', start.decode(encoding or "utf-8", "ignore")):
+    if re.search(r'(?m)^\W?\s*\[?\s*\{\s*"[^"]', start.decode(encoding or "utf-8", "ignore")):
         return _json_table(file, "utf-8-sig" if encoding in (None, "utf-8") else encoding)
     return None
 
@@ -79,35 +76,29 @@ def frame_table(source: Any, name: str = "the table") -> Table:
         if any(source.index.names) or isinstance(source.index, pd.DatetimeIndex):
             repeats = any(level in source.columns for level in source.index.names)
             source = source.reset_index(drop=repeats)
-        titles, stated = list(source.columns), source.attrs.get(FRAME_KEY, {})
+        titles, attrs = list(source.columns), source.attrs
         arrays = [_to_arrow(source.iloc[:, place]) for place in range(len(titles))]
     elif isinstance(source, pa.Table) or hasattr(source, "__arrow_c_stream__"):
         table = pa.table(source)
         titles, arrays = table.column_names, table.columns
-        stated = json.loads((table.schema.metadata or {}).get(b"PANDAS_ATTRS", "{}")).get(
-            FRAME_KEY, {}
-        )
+        attrs = json.loads((table.schema.metadata or {}).get(b"PANDAS_ATTRS", "{}"))
     else:
         raise InputError(
             f"cannot read a {type(source).__name__}; give a path, a DataFrame or a TemporalData"
         )
     has_header = titles != list(range(len(titles)))
     titles = [str(title).strip() for title in titles] if has_header else position_names(len(titles))
-    columns, where = [], partial("{}, row {}".format, name)
+    stated, where = dict(attrs.get(FRAME_KEY, {})), partial("{}, row {}".format, name)
+    columns = []
     for place, (title, array) in enumerate(zip(titles, arrays, strict=True)):
         coded = pa.types.is_dictionary(array.type)
-        kind = array.type.value_type if coded else array.type
-        columns.append(
-            Column(
-                title,
-                _normalise(array if hasattr(array, "chunks") else pa.chunked_array([array])),
-                where,
-                alias=None if has_header else str(place),
-                declared_text=pa.types.is_string(kind) or pa.types.is_large_string(kind),
-                declared_category=coded or title in stated.get("categories", ()),
-            )
-        )
-    return Table(name, columns, has_header, stated=dict(stated))
+        cells = array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
+        cells = cells.cast(cells.type.value_type) if coded else cells
+        column = Column(title, _normalise(cells), where, None if has_header else str(place))
+        column.declared_text = cells.type in (pa.string(), pa.large_string())
+        column.declared_category = coded or title in stated.get("categories", ())
+        columns.append(column)
+    return Table(name, columns, has_header, stated=stated)
 
 
 def _read_parquet(file: File) -> pa.Table:
@@ -128,23 +119,21 @@ def _json_table(file: File, encoding: str | None) -> Table:
     broken = []
     with file.open() as stream:
         text = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
-        for number, line in enumerate(
-            [text.read()] if file.start().strip()[:1] == b"[" else text, 1
-        ):
+        is_array = file.start().lstrip(b"\xef\xbb\xbf \r\n").startswith(b"[")
+        for number, line in enumerate([text.read()] if is_array else text, 1):
+            place = f"{file.name}, line {number}"
             try:
                 found = json.loads(line.encode()) if line.strip() else []
                 records += map(dict, found if isinstance(found, list) else [found])
             except UnicodeError:
-                raise InputError(
-                    f"{file.name}, line {number}: not UTF-8; give --encoding"
-                ) from None
+                raise InputError(f"{place}: not UTF-8; give --encoding") from None
             except (ValueError, TypeError) as error:
-                broken.append(f"{file.name}, line {number}: not a JSON object ({error})")
+                broken.append(f"{place}: not a JSON object ({error})")
             numbers += [number] * (len(records) - len(numbers))
     table = frame_table(pd.json_normalize(records), file.name)
-    table.broken, place = broken, lambda row: f"{file.name}, line {numbers[row]}"
-    for column in table.columns if len(set(numbers)) > 1 else ():
-        column.place = place
+    table.broken, where = broken, lambda row: f"{file.name}, line {numbers[row]}"
+    for column in () if is_array else table.columns:
+        column.place = where
     return table
 
 
@@ -170,8 +159,6 @@ def _to_arrow(series: pd.Series) -> Any:
 
 def _normalise(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """In one of the types that a `Column` holds."""
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.cast(cells.type.value_type)
     kind, types = cells.type, pa.types
     if types.is_boolean(kind):
         return cells.cast(pa.int8())

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-import pyarrow.compute as pc
-
 from dgnn_fast.data.encoder import MAX_LEVELS
 from dgnn_fast.data.formats import layouts
 from dgnn_fast.data.read import cells, names, times
@@ -90,10 +88,8 @@ def _follows(table: Table, saved: dict[str, Any]) -> bool:
     if table.has_header or len(table.columns) != len(saved["columns"]):
         return [column.name for column in table.columns] == saved["column_names"]
     if saved["has_header"] and "time" in saved["columns"]:  # Bare columns may be in another order.
-        guess, time = (
-            guess_roles(table, {}, set(), True),
-            table.columns[saved["columns"].index("time")],
-        )
+        time = table.columns[saved["columns"].index("time")]
+        guess = guess_roles(table, {}, set(), timed=True)
         return bool(guess.doubts) or guess.roles.get("time", time) is time
     return True
 
@@ -108,40 +104,31 @@ def _settle_roles(layout: Layout, timed: bool) -> None:
         if name and len(found := table.matches(name)) == 1 and found[0] not in roles.values():
             roles.setdefault(role, found[0])
     guess = guess_roles(table, roles, asked if table.has_header else set(), timed)
-    parts = times.calendar_parts(table)
-    if (
-        timed
-        and parts
-        and "time" not in roles
-        and not (
-            "time" in guess.roles
-            and (time := Profile(guess.roles["time"])).absolute + time.time_name // 4
-        )
-    ):
+    time, parts = guess.roles.get("time"), times.calendar_parts(table)
+    whole = time is not None and (Profile(time).absolute or Profile(time).time_name == 4)
+    if timed and parts and "time" not in roles and not whole:
         problem = f"{table.name}: the time seems to be split over the columns {', '.join(parts)}"
         raise Doubt(f"{problem}; if not, give --time NAME", time=",".join(parts))
     roles |= guess.roles
     layouts.sociopatterns(table, roles)
     if table.has_header:
         named = {names.plain(c.name): c for c in reversed(layout.free) if c not in asked}
-        labels = [
-            named[n] for n in names.LABELS if n in named and _holds_classes(named[n], options)
-        ]
+        labels = [named[name] for name in names.LABELS if name in named]
+        labels = [column for column in labels if _holds_classes(Profile(column), options)]
         named |= {names.plain(column.name): column for column in asked}  # A weight may be both.
         weights = [named[n] for n in names.WEIGHTS if n in named and named[n].kind == "number"]
         for role, found in (("label", labels), ("weight", weights)):
             if found and (not saved or saved[role]):
                 roles.setdefault(role, found[0])
     elif len(extras := [c for c in layout.free if c.kind != "empty"]) == 1:
-        extra = Profile(extras[0])
-        if extra.column.kind == "number" and not extra.counts_rows:
-            roles.setdefault(
-                "label" if {0} <= set(extra.numbers) <= {0, 1} else "weight", extras[0]
-            )
-        elif extra.column.kind == "text" and len(extra.distinct) <= max(
-            2, min(200, len(extra.cells) / 2)
+        extra, kind = Profile(extras[0]), extras[0].kind
+        flag = kind == "number" and {0} <= set(extra.numbers) <= {0, 1}
+        if flag or (
+            kind == "text" and len(extra.distinct) <= max(2, min(200, len(extra.cells) / 2))
         ):
-            roles.setdefault("label", extras[0])
+            roles.setdefault("label", extra.column)
+        elif kind == "number" and not extra.counts_rows:
+            roles.setdefault("weight", extra.column)
     if guess.doubts and {"src", "dst"} <= roles.keys():
         _ask(layout, [role for role in NAMED_ROLES if role in guess.doubts], by_position)
 
@@ -158,10 +145,9 @@ def _ask(layout: Layout, doubts: list[str], by_position: bool) -> NoReturn:
     )
 
 
-def _holds_classes(column: Column, options: ReadOptions) -> bool:
-    profile = Profile(column)
-    few = not (profile.numbers % 1).any() and len(profile.distinct) <= cells.MAX_CLASSES / 2
-    return column.kind in ("number", "text") and (options.label_threshold is not None or few)
+def _holds_classes(labels: Profile, options: ReadOptions) -> bool:
+    few = not labels.fractional and len(labels.distinct) <= cells.MAX_CLASSES / 2
+    return labels.column.kind in ("number", "text") and (few or options.label_threshold is not None)
 
 
 def _settle_rating(layout: Layout, promote: bool) -> None:
@@ -198,7 +184,7 @@ def _choose_features(layout: Layout) -> None:
                 layout.reasons[column] = reason
             else:
                 chosen.add(column)
-        if weight is not None and len(pc.unique(weight.data)) > 1:
+        if weight is not None and len(weight.data.unique()) > 1:
             chosen.add(weight)  # Streams see a weight only as a feature.
         layout.features = [c for c in table.columns if c in chosen or c in layout.features]
     for role, column in layout.roles.items():
@@ -212,12 +198,8 @@ def _why_unused(column: Column) -> str | None:
         return reason
     if not cells.is_category(column):
         return names.KEY if len(column) > 9 and Profile(column).counts_rows else None
-    distinct = len({str(cell).casefold() for cell in pc.unique(column.sample)})
+    if names.is_prose(column.name):
+        return "free text"
+    distinct = len({str(cell).casefold() for cell in column.sample.unique()})
     varied = distinct > min(4 * MAX_LEVELS, max(3, len(column.sample) / 2))
-    return (
-        "free text"
-        if names.is_prose(column.name)
-        else "too many different values"
-        if varied
-        else None
-    )
+    return "too many different values" if varied else None

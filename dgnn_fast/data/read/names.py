@@ -12,7 +12,7 @@ _PAIRS = (
     "src:dst src:dest src:tgt src:trg source:target source:destination source:dest from:to "
     "sender:receiver sender:recipient origin:destination origin:dest orig:dest caller:callee "
     "payer:payee follower:followee follower:followed rater:ratee buyer:seller client:server "
-    "author:recipient"
+    "author:recipient sender:recipients"
 )
 PAIRS = [tuple(pair.split(":")) for pair in _PAIRS.split()]
 SOURCES = {source for source, _ in PAIRS}
@@ -102,8 +102,8 @@ def time_rank(name: str) -> int:
     return 4 if plain(name) in TIMES else 2 if plain(name) in _TIME_WORDS else int(hinted)
 
 
-def is_telling(name: str) -> bool:
-    return bool(is_known(name) or _numbered_end(name) or time_rank(name))
+def says_something(name: str) -> bool:
+    return bool(is_known(name) or _numbered_end(name) or why_no_feature(name))
 
 
 def is_event_id(name: str) -> bool:

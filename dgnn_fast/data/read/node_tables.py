@@ -104,12 +104,7 @@ def labels_by_node(parts: list[tuple[Column, np.ndarray]], count: int) -> tuple[
 
 def join_features(ids: NodeIds, layout: Layout) -> FeatureTable:
     """Several tables stand side by side, each with gaps for the nodes that it lacks."""
-    parts = [
-        _index_features(source, ids)
-        if isinstance(source, np.ndarray)
-        else _table_features(source, ids, layout, place)
-        for place, source in enumerate(layout.table.node_features)
-    ]
+    parts = [_features(ids, layout, place) for place in range(len(layout.table.node_features))]
     if absent := int(np.all([np.asarray(part.rows) < 0 for part in parts], axis=0).sum()):
         layout.table.notes.append(f"{absent:,} nodes have no features")
     if len(parts) == 1:
@@ -124,18 +119,16 @@ def join_features(ids: NodeIds, layout: Layout) -> FeatureTable:
     return FeatureTable(tuple(titles), numbers, codes, levels)
 
 
-def _table_features(source: Table, ids: NodeIds, layout: Layout, place: int) -> FeatureTable:
+def _features(ids: NodeIds, layout: Layout, place: int) -> FeatureTable:
     """A column named as the one in the table of labels is left out: labels are never inputs."""
+    source, labels = layout.table.node_features[place], layout.table.node_labels
+    if isinstance(source, np.ndarray):
+        return _index_features(source, ids)
     nodes, rest = _match(source, ids, layout, place)
-    rows, matched, labels = (
-        np.full(len(ids), -1),
-        np.flatnonzero(nodes >= 0),
-        layout.table.node_labels,
-    )
-    rows[nodes[matched[::-1]]] = matched[::-1]
-    rest[0].refuse(
-        (nodes >= 0) & (rows[nodes] != np.arange(len(nodes))), "is in a node's second row"
-    )
+    rows, matched = np.full(len(ids), -1), np.flatnonzero(nodes >= 0)[::-1]
+    rows[nodes[matched]] = matched
+    again = (nodes >= 0) & (rows[nodes] != np.arange(len(nodes)))
+    rest[0].refuse(again, "is about a node that has an earlier row too")
     barred = {c.name for c in rest if c.kind in ("empty", "date") or names.why_no_feature(c.name)}
     if any(column.name == "x" for column in rest):
         barred.discard("y")  # A coordinate, then.
@@ -191,16 +184,13 @@ def _match(table: Table, ids: NodeIds, layout: Layout, place: int = 0) -> tuple[
             return _match(table, ids, layout, place)
     if ids.bipartite and ((sides[0] >= 0) & (sides[1] >= 0)).any():
         stem = names.stem(key.name)
-        by_name = [
-            stem in ends[:1] or stem in names.USERS | names.SOURCES,
-            stem in ends[1:] or stem in names.ITEMS | names.DESTINATIONS,
-        ]
+        usual_names = names.USERS | names.SOURCES, names.ITEMS | names.DESTINATIONS
+        by_name = [stem in {*ends[side : side + 1], *usual_names[side]} for side in (0, 1)]
         side = by_name.index(True) if any(by_name) else min(place, 1)
         nodes = sides[side]
-        notes += [
-            f"the ids in {table.name} are taken as {('sources', 'destinations')[side]} "
-            "(the name of their column, src or dst, says which)"
-        ] * (not any(by_name))
+        if not any(by_name):
+            taken = f"the ids in {table.name} are taken as {('sources', 'destinations')[side]}"
+            notes.append(f"{taken} (the name of their column, src or dst, says which)")
     if (nodes < 0).all():
         key.fail(0, "is no node of the events, nor is any other id in this column")
     if strangers := int((nodes < 0).sum()):

@@ -97,7 +97,8 @@ def _read(source: Any, like: Reading | None, keywords: dict[str, Any], convert: 
 
 
 def _events(table: Table, options: ReadOptions, like: Reading | None) -> Events:
-    for key in ("bipartite", "undirected", "time_unit") if like is None else ():
+    dated = any(column.kind == "date" for column in table.matches("time"))
+    for key in () if like else ("bipartite", "undirected", "time_unit")[: 3 - dated]:
         if getattr(options, key) is None:
             setattr(options, key, table.stated.get(key))
     layout = _lay_out(table, options, like.options if like else None)

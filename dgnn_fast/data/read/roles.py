@@ -4,10 +4,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, permutations
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dgnn_fast.data import dates, values
 from dgnn_fast.data.clock import unix_unit
@@ -15,6 +15,7 @@ from dgnn_fast.data.read import names
 from dgnn_fast.data.read.table import Column, Table, as_text
 
 _WEIGHED_COLUMNS = 12  # Further columns are weighed only if a name or a date speaks for them.
+_SHARED = 0.2  # The overlap of two columns that draw on the same ids.
 
 
 @dataclass(eq=False)
@@ -70,39 +71,36 @@ class Profile:
 
     @property
     def like_weights(self) -> bool:
-        few = len(self.cells) > 20 and (
-            self.small_integers or 1 < len(self.distinct) < len(self.cells) / 10
-        )
-        return (few or abs(self.numbers).max(initial=0) <= 1) and not (self.rising or self.absolute)
+        few = self.small_integers or 1 < len(self.distinct) < len(self.cells) / 10
+        small = (few and len(self.cells) > 20) or abs(self.numbers).max(initial=0) <= 1
+        return small and not (self.rising or self.absolute)
+
+    @property
+    def fractional(self) -> bool:
+        return bool((self.numbers != self.numbers.round()).any())
 
     @cached_property
     def may_be_end(self) -> bool:
         """An end is no measure, is not unique in every row, and is not one of a few words."""
-        if self.column.kind in ("date", "clock") or self.counts_rows or (self.numbers % 1).any():
+        if self.column.kind in ("date", "clock") or self.counts_rows or self.fractional:
             return False
-        start, many = self.column.data[:100_000], len(self.cells) > 20
-        unique = len(self.distinct) == len(self.cells) and len(pc.unique(as_text(start))) == len(
-            start
-        )
-        return not many or (len(self.distinct) > 5 and not unique)
+        start = self.column.data[:100_000]  # A sample of a sparse graph may repeat no id.
+        repeats = len(self.distinct) < len(self.cells) or len(as_text(start).unique()) < len(start)
+        return len(self.cells) <= 20 or (len(self.distinct) > 5 and repeats)
 
     @property
     def time_name(self) -> int:
         return names.time_rank(self.column.name)
 
-    def overlap(self, other: "Profile") -> float:
-        """The two ends of events draw on the same ids; an id and a time seldom do."""
-        shared = len(self.distinct & other.distinct)
-        return shared / (len(self.distinct) + len(other.distinct) - shared)
-
-    def fixes(self, other: "Profile") -> bool:
+    def fixes(self, other: Self) -> bool:
         """Whether each value here always comes with one value there, as with a birthday."""
         pairs = set(zip(self.cells, other.cells, strict=True))
         return len(pairs) == len(self.distinct) <= len(self.cells) - 5 and len(other.distinct) > 1
 
-    def refines(self, other: "Profile") -> bool:
+    def refines(self, other: Self) -> bool:
         """Whether `other` is this time again, but coarser, as its day is."""
-        alike = self.absolute and len(self.numbers) == len(other.numbers) and other.time_name < 4
+        timely = self.column.kind == "date" or (self.absolute and self.time_name > 0)
+        alike = timely and len(self.numbers) == len(other.numbers) and other.time_name < 4
         coarser = alike and len(other.distinct) < len(self.distinct)
         return coarser and bool((np.diff(other.numbers[np.argsort(self.numbers)]) >= 0).all())
 
@@ -118,13 +116,8 @@ def guess_roles(table: Table, taken: dict[str, Column], barred: set[Column], tim
     """The likeliest ends and time, beside the roles `taken`. Unless `timed`, a time is optional."""
     given = {role: Profile(column) for role, column in taken.items()}
     columns = [c for c in table.columns if c not in barred and c not in taken.values()]
-    free = [
-        Profile(column)
-        for place, column in enumerate(
-            c for c in columns if c.kind != "empty" or names.is_known(c.name)
-        )
-        if place < _WEIGHED_COLUMNS or column.kind == "date" or names.is_telling(column.name)
-    ]
+    free = [Profile(c) for c in columns if c.kind != "empty" or names.is_known(c.name)]
+    free[_WEIGHED_COLUMNS:] = filter(_stands_out, free[_WEIGHED_COLUMNS:])
     times = [given["time"]] if "time" in given else _time_candidates(table, free, given)
     readings = [(_weigh(table, free, given, time), time) for time in times]
     readings.sort(key=lambda reading: -reading[0].points)
@@ -139,16 +132,20 @@ def guess_roles(table: Table, taken: dict[str, Column], barred: set[Column], tim
     return best
 
 
+def _stands_out(profile: Profile) -> bool:
+    dated = profile.column.kind == "date" or (profile.time_name == 1 and profile.absolute)
+    return dated or profile.time_name > 1 or names.is_known(profile.column.name)
+
+
 def _time_candidates(table: Table, free: list[Profile], given: dict[str, Profile]) -> list[Profile]:
     times = [p for p in free if p.column.kind in ("number", "date") or p.time_name == 4]
     if not table.has_header:
         return times if len(free) + len(given.keys() & {"src", "dst"}) > 2 else []
-    named = any(p.time_name >= 2 for p in times)
-    spoken_for = [
-        p for p in times if names.is_telling(p.column.name) or names.why_no_feature(p.column.name)
-    ]
-    unnamed = [] if named else [p for p in times if p not in spoken_for and not p.counts_rows]
-    times = [p for p in times if p.time_name or p.column.kind == "date" or p in unnamed]
+    # Numbers whose name says nothing must look more like a time the more another name says.
+    best_name = max((profile.time_name for profile in times), default=0)
+    plain = [p for p in times if not p.counts_rows and not names.says_something(p.column.name)]
+    plain = [p for p in plain if best_name < 2 or (best_name < 4 and p.absolute and p.rising)]
+    times = [p for p in times if p.time_name or p.column.kind == "date" or p in plain]
     return [p for p in times if not any(other.refines(p) for other in times if other is not p)]
 
 
@@ -159,9 +156,7 @@ def _is_surely_a_time(time: Profile, table: Table) -> bool:
     return time.time_name == 4 or (by_values and spoken_for)
 
 
-def _weigh(
-    table: Table, free: list[Profile], given: dict[str, Profile], time: Profile | None
-) -> Guess:
+def _weigh(table: Table, free: list[Profile], given: dict, time: Profile | None) -> Guess:
     rest = [profile for profile in free if profile is not time]
     ends, clear = _choose_ends(rest, given, table.has_header)
     guess = Guess({role: end.column for role, end in ends.items()}, [] if clear else ["src", "dst"])
@@ -174,50 +169,51 @@ def _weigh(
     weights = name < 2 and time.like_weights
     guess.points = name + 3 * time.absolute + (2 - time.counts_rows) * time.rising
     guess.points -= 3 * stray + 2 * weights
-    backed = name >= 2 or signs >= 2 or time.column.kind == "date"
+    cyclic = time.numbers.max(initial=0) <= 31  # As days of the week or the month are.
+    backed = name == 4 or (name == 2 and not cyclic) or signs >= 2 or time.column.kind == "date"
     if not table.has_header and len(ends) == 2:  # Without names, the ends speak for the time too.
-        last = all(
-            table.columns.index(e.column) < table.columns.index(time.column) for e in ends.values()
+        last = max(map(table.columns.index, guess.roles.values())) == table.columns.index(
+            time.column
         )
-        guess.points += 2 * last + 3 * (ends["src"].overlap(ends["dst"]) > 0.2) - 2 * (not clear)
+        guess.points += 2 * last + 3 * (_overlap((*ends.values(),)) > _SHARED) - 2 * (not clear)
         guess.points -= 3 * sum(not end.may_be_end for end in ends.values())
-        backed = signs > 0 or last
+        backed = signs > 0 or (last and not time.fractional)
     guess.doubts += ["time"] * (stray or weights or not backed)
     return guess
 
 
-def _choose_ends(
-    free: list[Profile], given: dict[str, Profile], has_header: bool
-) -> tuple[dict[str, Profile], bool]:
+def _choose_ends(free: list[Profile], given: dict, has_header: bool) -> tuple[dict, bool]:
     """The likeliest pair, and whether it is clear: the best named, or without names the first."""
     free = [profile for profile in free if profile.column.kind != "date"]
+    pairs = list(permutations(free, 2) if has_header else combinations(free, 2))
     if fixed := given.keys() & {"src", "dst"}:
         pairs = [(given.get("src", p), given.get("dst", p)) for p in free or given.values()]
-    else:
-        pairs = list(permutations(free, 2) if has_header else combinations(free, 2))
-    if not (pairs := [pair for pair in dict.fromkeys(pairs) if pair[0] is not pair[1]]):
-        return {}, False
-    ranks = {(a, b): names.pair_rank(a.column.name, b.column.name, fixed) for a, b in pairs}
-    named = [pair for pair in pairs if ranks[pair] == max(ranks.values())]
-    best, clear = (
-        named[0],
-        len(fixed) == 2 or not has_header or (len(named) == 1 and ranks[named[0]] > 0),
-    )
-    if len(fixed) < 2 and not (has_header and clear and all(end.may_be_end for end in best)):
-        fitting = [(a, b) for a, b in pairs if a.may_be_end and b.may_be_end] or [best]
-        likely = max(fitting, key=lambda pair: ranks[pair])
-        shared = max(fitting, key=lambda pair: pair[0].overlap(pair[1]))
-        if not ranks[likely] and shared[0].overlap(shared[1]) > max(
-            0.2, 3 * likely[0].overlap(likely[1])
-        ):
+    ranks = {
+        (a, b): names.pair_rank(a.column.name, b.column.name, fixed) for a, b in pairs if a != b
+    }
+    if len(fixed) == 2 or not ranks:
+        return {end: given[end] for end in ("src", "dst") if len(fixed) == 2}, len(fixed) == 2
+    best = max(ranks, key=ranks.__getitem__)
+    clear = not has_header or (ranks[best] > 0 and [*ranks.values()].count(ranks[best]) == 1)
+    if not (has_header and clear and all(end.may_be_end for end in best)):
+        fitting = [(a, b) for a, b in ranks if a.may_be_end and b.may_be_end]
+        twins = [(a, b) for a, b in fitting if has_header and a.fixes(b) and b.fixes(a)]
+        fitting = [pair for pair in fitting if pair not in twins] or [best]
+        likely, shared = max(fitting, key=ranks.__getitem__), max(fitting, key=_overlap)
+        if not ranks[likely] and _overlap(shared) > max(_SHARED, 3 * _overlap(likely)):
             likely = shared
-        other_pair = not {*likely} & {*best} and likely[0].overlap(likely[1]) > 0.2
-        if not has_header or not clear or ranks[likely] or other_pair:
-            best, clear = likely, clear and likely == best
-    if not has_header and not fixed and best[0].overlap(best[1]) < 0.2:
         # Of three columns of names, the one with the fewest is likelier a kind of event.
-        texts = [p for p in free if p.column.kind == "text" and p.may_be_end]
-        if len(texts) > 2 and (fewest := min(texts, key=lambda p: len(p.distinct))) in best:
-            texts.remove(fewest)
-            best, clear = (texts[0], texts[1]), False
+        texts = [p for p in free if p.column.kind == "text" and p.may_be_end] * (not fixed)
+        if len(texts) > 2 and not ranks[likely] and _overlap(likely) < _SHARED:
+            texts.remove(min(texts, key=lambda profile: len(profile.distinct)))
+            likely = texts[0], texts[1]
+        other_pair = not {*likely} & {*best} and _overlap(likely) > _SHARED
+        if not (has_header and clear) or ranks[likely] or other_pair:
+            best, clear = likely, clear and likely == best
     return {"src": best[0], "dst": best[1]}, clear
+
+
+def _overlap(pair: tuple[Profile, ...]) -> float:
+    """The two ends of events draw on the same ids; an id and a time seldom do."""
+    ours, theirs = (profile.distinct for profile in pair)
+    return len(ours & theirs) / len(ours | theirs)

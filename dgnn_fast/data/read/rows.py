@@ -51,6 +51,8 @@ def find_repeats(layout: Layout, content: list[np.ndarray]) -> tuple[np.ndarray 
     table, name = layout.table, layout.options.event_id
     if name is None:
         found = [c for c in layout.free if names.is_event_id(c.name) and c.kind != "empty"]
+    elif layout.saved and name == layout.saved.get("event_id"):
+        found = table.matches(name)[: bool(name)]  # Later input need not have it.
     else:
         found = [table.find(name, "--event-id")] if name else []
     for column in found:

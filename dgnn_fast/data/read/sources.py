@@ -1,5 +1,6 @@
 """What paths or an object hold: one table, a published layout, or a table in several files."""
 
+import codecs
 import os
 import re
 from collections.abc import Collection
@@ -21,8 +22,8 @@ from dgnn_fast.data.read.text import text_table
 from dgnn_fast.errors import InputError
 
 _NO_TABLE = re.compile(
-    r"(readme|licen[sc]e|meta(data)?\.|_(success|.*metadata|started|committed)|thumbs\.db).*"
-    r"|.*\.(md|rst|pdf|html|ini|ya?ml|toml|xml|py|r|sh|ipynb|docx?|pptx?|png|jpe?g|gif|svg|webp)",
+    r"(readme|licen[sc]e|(meta|metadata|notes?)\.|_(success|.*metadata|started|committed)|thumbs\.db).*"
+    r"|.*\.(md|rst|pdf|html|ini|ya?ml|toml|xml|py|r|sh|ipynb|docx?|pptx?|png|jpe?g|gif|svg)",
     re.IGNORECASE,
 )
 
@@ -44,11 +45,8 @@ class Opener:
         if len(files) == 1 and files[0].path == paths[0]:
             beside = map(paths[0].with_name, layouts.dgb_arrays(files[0]))
             files += [file_at(other) for other in beside if other.exists()]
-        tables = [
-            f
-            for f in files
-            if len(files) == 1 or f.path in paths or not _NO_TABLE.fullmatch(f.base)
-        ]
+        tables = [file for file in files if file.path in paths or self._may_be_table(file)]
+        tables = files if len(files) == 1 else tables
         if not tables:
             raise InputError(f"{paths[0]} holds no data files")
         if published := layouts.published(tables, self.table):
@@ -76,22 +74,39 @@ class Opener:
             quirk(table)
         return table
 
+    def _may_be_table(self, file: File) -> bool:
+        known = (b"PAR1", b"ARROW1", b"\x93NUMPY", codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        binary = b"\0" in (start := file.start()) and not start.startswith(known)
+        meant_as_text = re.search(r"(?i)\.(csv|tsv|txt|jsonl?)\b", file.base)
+        return not _NO_TABLE.fullmatch(file.base) and bool(meant_as_text or not binary)
+
     def _parts(self, name: str, files: list[File]) -> Table:
         stamps = snapshot_files.name_stamps(files)
         if stamps is not None:
             order = np.argsort(stamps, kind="stable")
             files, stamps = [files[place] for place in order], stamps[order]
         tables = [self.table(file) for file in files]
+        main = max(tables, key=len)
+        others = [table for table in tables if stamps is None and _is_another_table(table, main)]
+        tables = [table for table in tables if table not in others]
         filled = [table for table in tables if len(table)]
-        several = len(files) > 1 and filled
-        whole = _concatenate(f"{name} ({len(files):,} files)", filled) if several else tables[0]
+        several = len(tables) > 1 and filled
+        whole = _concatenate(f"{name} ({len(tables):,} files)", filled) if several else tables[0]
+        whole.notes += [f"not read: {table.name} ({len(table):,} rows)" for table in others]
         whole.bounds = np.cumsum([0, *map(len, tables)])
         whole.broken = [fault for table in tables for fault in table.broken]
         if stamps is not None:
-            whole.stamps = Column(
-                "file name", pa.chunked_array([stamps]), lambda at: files[at].name
-            )
+            cells = pa.chunked_array([stamps])
+            whole.stamps = Column("file name", cells, lambda place: files[place].name)
         return whole
+
+
+def _is_another_table(table: Table, events: Table) -> bool:
+    """Such as a list of the nodes: it names hardly a column of the events', nor any end or time."""
+    titles = [column.name for column in table.columns]
+    unlike = len(events.matches(*titles)) < 2 and sum(map(names.is_known, titles)) < 3
+    narrow = 0 < len(titles) < 3 <= len(events.columns)
+    return events.has_header and unlike and table is not events and (narrow or table.has_header)
 
 
 def _concatenate(name: str, tables: list[Table]) -> Table:
@@ -103,9 +118,8 @@ def _concatenate(name: str, tables: list[Table]) -> Table:
     for table in tables:
         own = [names.plain(column.name) for column in table.columns] if table.has_header else keys
         found = dict(zip(own, table.columns, strict=False))
-        if len(own) != len(table.columns) or (
-            own != keys and not 2 <= len(own) == len(found.keys() & keys)
-        ):
+        among = own == keys or 2 <= len(own) == len(found.keys() & keys)
+        if len(own) != len(table.columns) or not among:
             raise InputError(
                 f"{table.name} has the columns {table.listing()}, but {first.name} has "
                 f"{first.listing()}; give only the files of events"
@@ -120,11 +134,9 @@ def _concatenate(name: str, tables: list[Table]) -> Table:
 
     columns = []
     for column, *below in zip(first.columns, *parts, strict=True):
-        sizes, kind = np.diff(starts).tolist(), column.data.type
-        cells = [
-            pa.chunked_array([pa.nulls(n, kind)]) if c is None else c.data
-            for c, n in zip(below, sizes, strict=True)
-        ]
+        kind = column.data.type
+        gaps = (pa.chunked_array([pa.nulls(len(table), kind)]) for table in tables)
+        cells = [gap if c is None else c.data for c, gap in zip(below, gaps, strict=True)]
         if kind == pa.string() or len({part.type for part in cells}) > 1:  # Text holds anything.
             cells = list(map(as_text, cells))
         data = pa.chunked_array([chunk for part in cells for chunk in part.chunks])

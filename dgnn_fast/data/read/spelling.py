@@ -12,7 +12,7 @@ NUMBER = re.compile(
     re.IGNORECASE,
 )
 WITH_UNIT = re.compile(rf"{NUMBER.pattern} [^\W\d]{{1,5}}")
-IP_ADDRESS = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}")
+IP_ADDRESS = re.compile(r"(?:(?:[01]?\d?\d|2[0-4]\d|25[0-5])(?:\.|$)){4}")
 VECTOR = re.compile(r"\[? ?[-+.\deE]+(?:, ?[-+.\deE]+)+ ?\]?")
 TIME_OF_DAY = re.compile(
     r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m|z|[+-][\d:]+)?", re.IGNORECASE

@@ -119,7 +119,7 @@ class Column:
             raise Doubt(self.describe(doubtful.argmax(), problem), **likely)
 
 
-@dataclass
+@dataclass(eq=False)
 class Table:
     """Columns, and what came with them. An array about nodes has a row for each id from 0."""
 

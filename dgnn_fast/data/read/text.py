@@ -35,13 +35,11 @@ def text_table(file: File, options: ReadOptions, hints: Collection[str]) -> Tabl
     for name, data in zip(dialect.header or position_names(len(cells)), cells, strict=True):
         alias = dialect.group if name.startswith("feature_") else None
         columns.append(Column(name, data, text.place, alias, dialect.delimiter))
-    notes = dialect.notes + [f"{text.remarks:,} comments or repeated headers were skipped"] * bool(
-        text.remarks
-    )
-    broken = text.broken_lines() if text.suspect else []
-    return Table(
-        file.name, columns, dialect.header is not None, dialect.comments, notes, broken=broken
-    )
+    table = Table(file.name, columns, dialect.header is not None, dialect.comments, dialect.notes)
+    if text.remarks:
+        table.notes.append(f"{text.remarks:,} comments or repeated headers were skipped")
+    table.broken = text.broken_lines() if text.suspect else []
+    return table
 
 
 class _Text:
@@ -122,6 +120,8 @@ class _Text:
             block = _QUOTED_OR_COMMENT.sub(self._without_comment, block)
         data, ragged = (_tidy(block, dialect.delimiter) or "\n").encode(), []
 
+        as_strings = dict.fromkeys(titles, pa.string())
+
         def set_aside(row: arrow_csv.InvalidRow) -> str:
             ragged.append(row)
             return "skip"
@@ -134,9 +134,7 @@ class _Text:
                 newlines_in_values=quoted,
                 invalid_row_handler=set_aside,
             ),
-            arrow_csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(titles, "string")
-            ),
+            arrow_csv.ConvertOptions(check_utf8=False, column_types=as_strings),
         )
         guarded = "'" in block and re.search(_GUARDED[1:], block) is not None
         table = self._put_back(table, ragged) if ragged else table
@@ -171,13 +169,10 @@ class _Text:
             cells = next(split_rows([(0, row.text)], one_byte(dialect.delimiter)), (0, []))[1]
             remark = bool(cells) and dialect.is_remark(cells)
             broken = bool(cells) and not remark and not dialect.fits(cells)
-            self.remarks, self.suspect = (
-                self.remarks + remark,
-                self.suspect or broken or "\n" in row.text,
-            )
-            rows.append(
-                (cells * (not remark and not broken) + [""] * dialect.width)[: dialect.width]
-            )
+            self.remarks += remark
+            self.suspect |= broken or "\n" in row.text
+            padded = ([] if remark or broken else cells) + [""] * dialect.width
+            rows.append(padded[: dialect.width])
         mended = pa.table(list(map(list, zip(*rows, strict=True))), schema=table.schema)
         places = np.array([row.number - 1 for row in ragged])
         others = np.delete(np.arange(len(table) + len(rows)), places)

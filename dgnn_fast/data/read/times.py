@@ -118,15 +118,19 @@ def _check_strays(column: Column, values: np.ndarray, options: ReadOptions) -> l
     """A Unix time that is missing (0), cut short or in another unit lies far from all others."""
     sample = values[:: 1 + len(values) // 1000]
     middle = np.quantile(sample[sample > 0], 0.5, method="lower").item() if sample.max() > 0 else 0
-    if not unix_unit(middle) or middle / 5 <= values.min() <= values.max() <= 5.0 * middle:
+    far = np.zeros(len(values), bool)
+    if unix_unit(middle) and not middle / 5 <= values.min() <= values.max() <= 5.0 * middle:
+        far = (values < middle / 5) | (values > 5.0 * middle)
+        # With times in between, they count from a start of their own.
+        far &= 0.4 * middle < values[~far].min() <= values[~far].max() < 2.5 * middle
+    if len(values) > 20 and values[-1] < values[0] / 2 and (np.diff(values[:-1]) >= 0).all():
+        far[-1] = True  # In any unit, the last line of a sorted file may be cut.
+    if not far.any():
         return []
-    far = (values < middle / 5) | (values > 5.0 * middle)
-    if not 0.4 * middle < values[~far].min() <= values[~far].max() < 2.5 * middle:
-        return []  # They count from a start of their own.
     problem = "is far from the other times, as if missing, cut short or in another unit"
     if options.time_unit is None or options.skip_bad_rows:
-        unit = unix_unit(middle) if column.kind == "number" and not options.time_format else "s"
-        column.refuse(far, f"{problem}; mend it, or keep it with --time-unit {unit}")
+        unit = column.kind == "number" and not options.time_format and unix_unit(middle)
+        column.refuse(far, f"{problem}; mend it, or keep it with --time-unit {unit or 's'}")
     return [column.describe(far.argmax(), problem)]
 
 
