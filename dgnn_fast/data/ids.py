@@ -86,6 +86,11 @@ class NodeIds:
 
     def extend(self, keys: Iterable[Id], spaces: Iterable[int]) -> np.ndarray:
         """`add` for ids that are converted already. Space 1 is a bipartite graph's destinations."""
+        if not self._ids and not self.bipartite:  # Quicker, for the ids of a whole file.
+            known = self._numbers[0]
+            numbers = [known.setdefault(key, len(known)) for key in keys]
+            self._ids, self._spaces = list(known), bytearray(len(known))
+            return np.array(numbers, dtype=np.int64)
         numbers = []
         for key, space in zip(keys, spaces, strict=True):
             number = self._numbers[space].setdefault(key, len(self._ids))
