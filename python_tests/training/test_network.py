@@ -1,7 +1,7 @@
 """DGNN-MN's batches, scorer, steps and training."""
 
 import copy
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import pairwise
 
@@ -182,8 +182,7 @@ def test_cuda_training_goes_on_after_a_failed_capture(monkeypatch, caplog):
     wanted, differentiate = two_epochs("cuda")[1], FlatAdam.differentiate
 
     def read_on_the_host(optimizer, output, *rest):
-        with suppress(RuntimeError):  # This ends a capture, and our next kernel then fails.
-            output.sum().item()
+        output.sum().item()
         return differentiate(optimizer, output, *rest)
 
     monkeypatch.setattr(FlatAdam, "differentiate", read_on_the_host)
