@@ -35,6 +35,7 @@ class Candidates:
         self._tie_time = state.get("tie_time", -np.inf)
         self._tie = [state.get("tie", np.empty((2, 0), np.int64))]
         self._tie_deleted = state.get("tie_deleted", _NO_NODES)
+        self._tie_unlinked = state.get("tie_unlinked", _NO_NODES)
         self._deleted = state.get("deleted", _NO_NODES)
 
     def add(self, src: np.ndarray, dst: np.ndarray, time: np.ndarray) -> None:
@@ -52,6 +53,12 @@ class Candidates:
         if time > self._tie_time:
             self._move_to(time)
         self._tie_deleted = np.union1d(self._tie_deleted, nodes)
+
+    def unlink(self, pairs: np.ndarray, time: float) -> None:
+        """Forget that these pairs [2, n] have met, either way."""
+        if time > self._tie_time:
+            self._move_to(time)
+        self._tie_unlinked = np.union1d(self._tie_unlinked, self._either_way(pairs))
 
     def choose(
         self,
@@ -93,6 +100,9 @@ class Candidates:
     def partners(self, src: int, time: float) -> np.ndarray:
         """Those that `src` has sent to before `time`."""
         own = self._links_of(src, np.unique(self._as_links(self._tie_before(time))))
+        if time > self._tie_time:
+            ends = np.stack([own >> 32, _partner(own)])
+            own = own[~np.isin(own, self._tie_unlinked) & ~np.isin(ends, self._tie_deleted).any(0)]
         return _partner(own[own & 1 == 1])
 
     def deleted(self, time: float) -> np.ndarray:
@@ -116,6 +126,7 @@ class Candidates:
             "tie_time": self._tie_time,
             "tie": self._tie_pairs(),
             "tie_deleted": self._tie_deleted,
+            "tie_unlinked": self._tie_unlinked,
             "deleted": self._deleted,
         }
 
@@ -145,10 +156,23 @@ class Candidates:
 
     def _move_to(self, time: float) -> None:
         self._settle(self._tie_pairs())
+        if len(self._tie_deleted) or len(self._tie_unlinked):
+            self._forget_links()
         self._offered[self._tie_deleted[self._tie_deleted < len(self._offered)]] = False
         self._deleted = np.union1d(self._deleted, self._tie_deleted)
         self._tie_time, self._tie_deleted = float(time), _NO_NODES
         self._tie = [np.empty((2, 0), np.int64)]
+
+    def _forget_links(self) -> None:
+        own = np.concatenate(
+            [_NO_NODES, *(self._links_of(n, _NO_NODES) for n in self._tie_deleted)]
+        )
+        gone = np.append(self._tie_unlinked, self._either_way(np.stack([own >> 32, _partner(own)])))
+        self._links = [_without(links, gone) for links in self._links]
+        self._tie_unlinked = _NO_NODES
+
+    def _either_way(self, pairs: np.ndarray) -> np.ndarray:
+        return self._as_links(np.concatenate([pairs, pairs[::-1]], axis=1))
 
     def _settle(self, pairs: np.ndarray) -> None:
         if not pairs.size:
@@ -190,6 +214,10 @@ def _partner(links: np.ndarray) -> np.ndarray:
 
 def _absent_from(held: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return keys[held.take(held.searchsorted(keys), mode="clip") != keys] if len(held) else keys
+
+
+def _without(held: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    return np.delete(held, held.searchsorted(np.setdiff1d(keys, _absent_from(held, keys))))
 
 
 def _merged(held: np.ndarray, keys: np.ndarray) -> np.ndarray:

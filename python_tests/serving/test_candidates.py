@@ -21,15 +21,17 @@ def test_valid_destinations_match_a_replay(steps, undirected, src, later, exclud
             held.add(np.array([first]), np.array([second]), np.array([time]))
         held = Candidates(undirected, held.state_dict()) if first == 3 else held
 
-    offered, sent = set(), set()
+    offered, sent, self_loops = set(), set(), False
     for when, deletion, first, second in sorted(log, key=lambda entry: entry[:2]):
         if when < time + later and deletion:
             offered.discard(first)
+            sent = {pair for pair in sent if first not in pair}
         elif when < time + later:
             pairs = {(first, second), (second, first)} if undirected else {(first, second)}
             sent |= pairs
+            self_loops |= first == second
             offered |= {dst for _, dst in pairs}
-    if all(first != second for first, second in sent):
+    if not self_loops:
         offered.discard(src)
     expected = sorted(node for node in offered if not (exclude and (src, node) in sent))
     assert (
