@@ -18,6 +18,7 @@ SNAPSHOT_MODELS = ("dedgcn", "gcn", "gcn-gru", "evolvegcn")
 STREAM_MODELS = (*NETWORK_MODELS, "history", "edgebank")
 MODELS = STREAM_MODELS + SNAPSHOT_MODELS
 LABEL_TASKS = ("node", "edge")
+LATE_POLICIES = ("error", "skip", "clamp")
 _NEURAL = NETWORK_MODELS + SNAPSHOT_MODELS
 _TRAINED = (*_NEURAL, "history")
 
@@ -114,8 +115,17 @@ class Settings:
     label_delay: str | float | None = _option(
         None, _DURATION, "How soon a label is known; makes earlier labels inputs. May be 0."
     )
+    min_precision: float | None = _option(
+        None, _share(1), "Flag the rarest class by a cut with this precision on validation."
+    )
+    min_recall: float | None = _option(None, _share(1), "The same, for a wanted recall.")
     max_gap: str | float | None = _option(
         None, _DURATION, "The longest believable pause between events, now and in live use."
+    )
+    late: str | None = _option(
+        None,
+        _one_of(*LATE_POLICIES),
+        "In live use, for times before the newest: error, skip or clamp.",
     )
     epochs: int | None = _option(None, _whole(1, 10**6), "The most epochs of each training stage.")
     seed: int = _option(0, _whole(0, 2**32 - 1), "The random seed.")
@@ -200,8 +210,14 @@ class Settings:
     def _check_together(self) -> None:
         conflicts = {
             "--validation and --test must add up to less than 1": self.validation + self.test >= 1,
-            "--label-delay is for --task node and --task edge": (
-                self.label_delay is not None and self.task not in LABEL_TASKS
+            **{
+                f"{flag(name)} is for --task node and --task edge": (
+                    getattr(self, name) is not None and self.task not in LABEL_TASKS
+                )
+                for name in ("label_delay", "min_precision", "min_recall")
+            },
+            "one cut cannot promise both; give --min-precision or --min-recall": (
+                self.min_precision is not None and self.min_recall is not None
             ),
             "--max-pairs has no effect without pair history; add --history": (
                 self.max_pairs is not None and not self.with_history

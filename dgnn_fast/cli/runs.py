@@ -54,8 +54,9 @@ def update(
     data: DataArgument,
     reading: dict[str, Any],
     late: Annotated[
-        str, typer.Option(help="For new events older than the run's newest: error, skip or clamp.")
-    ] = "error",
+        str | None,
+        typer.Option(help="For new events older than the run's newest: error, skip or clamp."),
+    ] = None,
     max_gap: Annotated[str | None, typer.Option(help="Allow a pause this long, as 3000d.")] = None,
     rewind: Annotated[
         bool, typer.Option("--rewind", help="The run's newest time was wrong: go on from DATA's.")
@@ -63,16 +64,17 @@ def update(
     device: DeviceOption = "auto",
     as_json: JsonOption = False,
 ) -> None:
-    """Take in newer events; the weights stay. Rows that the run has seen are skipped."""
+    """Take in newer events, and the labels of rows that the run has seen. The weights stay."""
     from dgnn_fast.serving.load import editing
 
     with editing(run, device) as model:
         result = model.update(data, late=late, max_gap=max_gap, rewind=rewind, **reading)
-        if result.added:
+        if result.added or result.labels_added:
             model.save(run)
     counts = {
         "new nodes": result.new_nodes,
         "already seen": result.already_seen,
+        "labels added": result.labels_added,
         "late and skipped": result.late_skipped,
         "late and clamped": result.late_clamped,
     }

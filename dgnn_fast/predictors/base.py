@@ -12,7 +12,8 @@ from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.settings import Settings
 
 if TYPE_CHECKING:
-    from dgnn_fast.predictors.labels.model import Inputs, LabelModel
+    from dgnn_fast.predictors.labels.classifier import Inputs
+    from dgnn_fast.predictors.labels.model import LabelModel
 
 
 class Predictor(Protocol):
@@ -65,8 +66,10 @@ class Predictor(Protocol):
     def label_inputs(self, asked: Stream) -> Inputs:
         """What the classifier reads of events to come, or of nodes with fixed labels."""
 
-    def walk_labelled(self, events: Events, rows: np.ndarray) -> Iterator[Inputs]:
-        """Take in `events`, and give inputs for the sorted `rows` in blocks, each from its past."""
+    def walk_labelled(
+        self, events: Events, rows: np.ndarray, known: int | None = None
+    ) -> Iterator[Inputs]:
+        """`extend`, giving inputs for the sorted `rows` in blocks, each from its past."""
 
     def tested_part(self) -> Predictor:
         """What the two tests below need, sharing this one's state. They use that state up."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from dgnn_fast.report import markup, plots
+from dgnn_fast.report.labels import confusion_table
 from dgnn_fast.report.metrics_table import metrics_notes, metrics_table
 from dgnn_fast.report.profile import profile_rows
 
@@ -28,6 +29,9 @@ def render_report(
     chosen = [(name, str(value)) for name, value in settings.items() if value is not None]
     sections = {
         "Metrics": _figures(metrics, model),
+        "Confusion matrix": markup.table(*confusion_table(metrics["confusion"]))
+        if "confusion" in metrics
+        else "",
         "What the model learned": markup.grid(_task_plots(metrics, embedding)),
         "How the data was read": markup.notes(profile["summary"].splitlines(), "")
         + markup.table((), profile_rows(profile)),

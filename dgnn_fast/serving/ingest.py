@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dgnn_fast.data.ids import Side, as_list
 from dgnn_fast.data.stream import Stream
 from dgnn_fast.errors import InputError
+from dgnn_fast.serving.deduplication import id_hashes
 from dgnn_fast.serving.schema import broadcast, encode_features
 from dgnn_fast.serving.state import LiveState
 from dgnn_fast.serving.watermark import apply_late_policy
@@ -16,6 +19,7 @@ from dgnn_fast.serving.watermark import apply_late_policy
 _LATE_ADVICE = (
     "; --late skip or --late clamp takes the rest, and rewind() mends a wrong newest time"
 )
+_NO_FEATURES = "this run compares features with each node's usual ones; give observe features="
 
 
 class IngestCalls(LiveState):
@@ -28,17 +32,19 @@ class IngestCalls(LiveState):
         *,
         labels: Any = None,
         weights: Any = None,
-        late: str = "error",
+        event_ids: Any = None,
+        late: str | None = None,
         max_gap: Any = None,
     ) -> int:
         """Take in events, in any order within the call, and return how many were taken.
 
         `features` are raw: rows, a mapping of columns or a DataFrame. `late` is "error", "skip"
-        or "clamp", for times before the newest. `max_gap` allows a longer pause than usual.
+        or "clamp", for times before the newest. `max_gap` allows a longer pause than usual. An
+        event with one of the `event_ids` already seen is a retry: only its label is taken.
         """
         with self._lock:
             schema, watermark, predictor = self.schema, self._watermark, self._predictor
-            src, dst, stated = schema.rows(src, dst, t)
+            (src, dst, stated), late = schema.rows(src, dst, t), self._late_policy(late)
             count, required = len(stated), predictor.reads_features
             encoded = encode_features(predictor.edge_encoder, features, count, required)
             if labels is not None:
@@ -47,23 +53,36 @@ class IngestCalls(LiveState):
                 labels = schema.class_numbers(labels, count)
             if weights is not None:
                 weights = self._weights(weights, count)
-            if late == "error":
-                watermark.check_not_past(stated, _LATE_ADVICE)
+            ids = numbers = None
+            if event_ids is not None:
+                (given,) = broadcast(("event_ids",), (event_ids,), (as_list(event_ids),), count)
+                numbers = self._journal.numbers_of(ids := id_hashes(given))
+            if late == "error":  # A retry may be as old as it likes.
+                checked = stated if numbers is None else np.where(numbers < 0, stated, np.inf)
+                watermark.check_not_past(checked, _LATE_ADVICE)
+            if features is None and count and predictor.labels and predictor.labels.reads_features:
+                warnings.warn(_NO_FEATURES, stacklevel=2)
 
-            time, overdue, rows = stated, 0, None
-            if count != 1 or late != "error":
+            time, overdue, rows, taken = stated, 0, None, [labels, weights, ids]
+            if (
+                count != 1
+                or stated[0] < watermark.newest
+                or (numbers is not None and numbers[0] >= 0)
+            ):
                 rows = np.argsort(stated, kind="stable")
+                if ids is not None and numbers is not None:
+                    rows = rows[((numbers < 0) & _first_of_each(ids, dst))[rows]]
                 rows, time, overdue = apply_late_policy(late, rows, stated, watermark.newest)
                 src, dst = ([keys[row] for row in rows.tolist()] for keys in (src, dst))
                 stated, encoded = stated[rows], encoded[rows]
-                labels, weights = (None if x is None else x[rows] for x in (labels, weights))
+                taken = [None if column is None else column[rows] for column in taken]
             if len(time):
                 watermark.check_gaps(
                     time, lambda at: f"row {at if rows is None else rows[at]}", max_gap
                 )
-                self._take(
-                    Stream(*schema.add_pairs(src, dst), time, encoded), stated, labels, weights
-                )
+                self._take(Stream(*schema.add_pairs(src, dst), time, encoded), stated, *taken)
+            if numbers is not None and rows is not None:
+                self._journal.relabel(numbers, labels)
             self._count_late(late, overdue)
             return len(time)
 
@@ -85,7 +104,9 @@ class IngestCalls(LiveState):
             time, ids = self._edit_time("delete_edges", t), self.schema.ids
             ends = ids.lookup(src, "src"), ids.lookup(dst, "dst")
             pairs = np.stack(broadcast(("src", "dst"), (src, dst), ends))
-            self._edit("delete_edges", time, *pairs[:, (pairs >= 0).all(0)])
+            if (pairs := pairs[:, (pairs >= 0).all(0)]).size:
+                self._edit("delete_edges", time, *pairs)
+                self._journal.candidates.unlink(pairs, self._watermark.model_time(time))
 
     def delete_nodes(self, nodes: Any, t: Any = None, *, side: Side | None = None) -> None:
         """Forget these nodes' links up to `t`, and stop recommending them."""
@@ -102,7 +123,7 @@ class IngestCalls(LiveState):
             time, newest = self._one_time(t), self._watermark.newest
             if time >= newest:
                 raise InputError(f"rewind needs a time before {self.schema.clock.format(newest)}")
-            self._watermark.rewind(time)
+            self._rewind(time)
 
     def _edit(self, method: str, time: float, *arguments: np.ndarray) -> None:
         if len(arguments[0]):
@@ -115,6 +136,8 @@ class IngestCalls(LiveState):
         if t is None:
             return self._watermark.newest
         time = np.array([self._one_time(t)])
+        if self.late == "clamp":
+            time = np.maximum(time, self._watermark.newest)
         self._watermark.check_not_past(time)
         self._watermark.check_gaps(time, lambda _: "row 0")
         return float(time[0])
@@ -132,3 +155,8 @@ class IngestCalls(LiveState):
             if not isinstance(value, int | float | np.number) or np.isinf(value):
                 raise InputError(f"row {row}, weight: {value!r} is not a finite number")
         return np.array(values, dtype=np.float64)
+
+
+def _first_of_each(ids: np.ndarray, dst: list[Any]) -> np.ndarray:
+    """Rows with no id, or with a new one. One id may go to several destinations in a call."""
+    return (ids == 0) | ~pd.DataFrame({"id": ids, "dst": dst}).duplicated().to_numpy()

@@ -48,9 +48,10 @@ class Model(RecommendCalls, ClassifyCalls, IngestCalls, FileCalls):
         metrics: dict[str, Any],
         job: dict[str, Any],
     ) -> Model:
-        journal = Journal(events.undirected, predictor.reads_features)
-        journal.add(as_stream(events, predictor.edge_encoder), events.time)
+        journal = Journal(events.undirected, predictor)
+        journal.add(as_stream(events, predictor.edge_encoder), events.time, events.event_ids)
         journal.seen_events.add_file(journal.seen_events.total)
+        journal.seen_events.add_file(journal.seen_events.total, events.event_ids)
         counts = {"events": len(events), "late_skipped": 0, "late_clamped": 0}
         schema, provenance = Schema.of(events), Provenance.of(job, events, settings, predictor)
         return cls(settings, schema, watermark, journal, predictor, counts, provenance, metrics)
@@ -78,7 +79,7 @@ class Model(RecommendCalls, ClassifyCalls, IngestCalls, FileCalls):
             Settings(**run.settings | {"model": model or name}),
             schema,
             Watermark(schema.clock, **state["watermark"]),
-            Journal(schema.undirected, predictor.reads_features, state["journal"]),
+            Journal(schema.undirected, predictor, state["journal"]),
             predictor,
             dict(state["counts"]),
             Provenance(**state["provenance"]),

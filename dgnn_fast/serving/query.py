@@ -15,10 +15,10 @@ from dgnn_fast.serving.state import LiveState
 
 
 class QueryCalls(LiveState):
-    def score(self, src: Any, dst: Any, t: Any) -> np.ndarray:
+    def score(self, src: Any, dst: Any, t: Any, *, late: str | None = None) -> np.ndarray:
         """The probability [n] that each pair meets at `t`, as against a random destination."""
         with self._lock:
-            src, dst, time = self._numbered(src, dst, t)
+            src, dst, time = self._numbered(src, dst, t, late)
             if not len(time):
                 return np.empty(0)
             logits = in_order_of_time(self._predictor.logits, Queries(src, dst[:, None], time))
@@ -40,17 +40,25 @@ class QueryCalls(LiveState):
         """A cluster number for each of `self.nodes`, by k-means on the embeddings."""
         return cluster(self.embed(side=side), clusters, seed)
 
-    def _sources(self, src: Any, t: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _sources(self, src: Any, t: Any, late: str | None = None) -> tuple[np.ndarray, np.ndarray]:
         t = self.now if t is None else t
         columns = self.schema.numbers(src, "src"), self.schema.clock.offsets(t)
         sources, time = broadcast(("src", "t"), (src, t), columns)
-        self._watermark.check_not_past(time)
-        return sources, self._watermark.model_time(time)
+        return sources, self._query_time(time, late)
 
-    def _numbered(self, src: Any, dst: Any, t: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _numbered(
+        self, src: Any, dst: Any, t: Any, late: str | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         src, dst, time = self.schema.rows(src, dst, t)
-        self._watermark.check_not_past(time)
-        return *self.schema.pair_numbers(src, dst), self._watermark.model_time(time)
+        return *self.schema.pair_numbers(src, dst), self._query_time(time, late)
+
+    def _query_time(self, time: np.ndarray, late: str | None) -> np.ndarray:
+        """In the model's time. A query cannot be skipped, so only "clamp" serves a late one."""
+        if self._late_policy(late) == "clamp":
+            time = np.maximum(time, self._watermark.newest)
+        else:
+            self._watermark.check_not_past(time, "; --late clamp answers as of that time")
+        return self._watermark.model_time(time)
 
 
 def in_order_of_time(ask: Callable[[Any], np.ndarray], rows: Queries | Stream) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,12 +11,14 @@ import numpy as np
 
 from dgnn_fast.data import Events
 from dgnn_fast.errors import InputError
-from dgnn_fast.predictors.base import as_stream
+from dgnn_fast.evaluation.metrics import PLOTTED
 from dgnn_fast.runtime.budget import trial_copy
 from dgnn_fast.serving.deduplication import REMEMBERED_EVENTS
 from dgnn_fast.serving.state import LiveState
 from dgnn_fast.serving.watermark import Watermark, apply_late_policy
 from dgnn_fast.settings import LABEL_TASKS
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Update:
     late_clamped: int
     new_nodes: int
     summary: str
+    labels_added: int = 0  # Labels of seen rows that were new, or differed from the ones held.
 
 
 class FileCalls(LiveState):
@@ -35,18 +39,23 @@ class FileCalls(LiveState):
         self,
         data: Any,
         *,
-        late: str = "error",
+        late: str | None = None,
         max_gap: Any = None,
         rewind: bool = False,
         **options: Any,
     ) -> Update:
-        """Take in a file or a frame, less the rows that the model has verifiably seen."""
+        """Take in a file or a frame, less the rows that the model has verifiably seen.
+
+        The label of such a row is taken in, if the run was trained with `label_delay`.
+        """
         with self._lock:
             events, watermark = self.read(data, **options), replace(self._watermark)
-            hashes = self._hashes(events)
-            seen, doubtful = self._journal.seen_events.match(events.time, hashes)
+            hashes, late = self._hashes(events), self._late_policy(late)
+            seen, doubtful, numbers = self._journal.seen_events.match(
+                events.time, hashes, events.event_ids
+            )
             rows = np.flatnonzero(~seen & ~doubtful)
-            if rewind and len(rows) and events.time[rows[0]] < watermark.newest:
+            if rewind := bool(rewind and len(rows) and events.time[rows[0]] < watermark.newest):
                 watermark.rewind(float(events.time[rows[0]]))
             rows, time, overdue = apply_late_policy(late, rows, events.time, watermark.newest)
             advice = "--late skip leaves them out"
@@ -62,13 +71,18 @@ class FileCalls(LiveState):
             skipped, known = overdue * (late == "skip"), len(self.schema.ids)
             if len(rows):
                 watermark.check_gaps(time, lambda _: "an event", max_gap)
-                self._watermark = watermark
+            labelled = 0 if events.labels is None else self._relabel(numbers, events.labels, seen)
+            if len(rows):
+                if rewind:
+                    self._rewind(watermark.newest)
                 self._extend(replace(events[rows], time=time), events.time[rows])
                 self._count_late(late, overdue)
                 if not skipped:
-                    self._journal.seen_events.add_file(int(hashes.sum()))
+                    self._journal.seen_events.add_file(int(hashes.sum()), events.event_ids)
             new_nodes, clamped = len(self.schema.ids) - known, overdue - skipped
-            return Update(len(rows), int(seen.sum()), skipped, clamped, new_nodes, events.summary)
+            return Update(
+                len(rows), int(seen.sum()), skipped, clamped, new_nodes, events.summary, labelled
+            )
 
     def evaluate(self, data: Any, *, protocol: str | None = None, **options: Any) -> dict[str, Any]:
         """Test metrics on the training data or on newer events. The model stays as it is."""
@@ -96,15 +110,16 @@ class FileCalls(LiveState):
                 part = "the test part of the training data"
                 result = copy(tested).retest(events, settings)
             else:
-                newer = self._in_model_time(self._unseen(events, hashes))
+                newer = self._unseen(events, hashes)
+                newer = self._in_model_time(newer, self._watermark.model_time(newer.time))
                 part, known = f"{len(newer):,} newer events", len(self.schema.ids)
                 destinations = self._journal.candidates.destinations()
                 result = copy(tested).test_later(newer, settings, known, destinations)
-        result["test"].pop("precision_recall", None)
+        result["test"] = {k: value for k, value in result["test"].items() if k not in PLOTTED}
         return {"part": part, **result, "model": settings.model_name, "summary": events.summary}
 
     def _unseen(self, events: Events, hashes: np.ndarray) -> Events:
-        seen, doubtful = self._journal.seen_events.match(events.time, hashes)
+        seen, doubtful, _ = self._journal.seen_events.match(events.time, hashes, events.event_ids)
         advice, watermark = "give the data of its training, or newer events", self._watermark
         _refuse(events, doubtful, _TOO_OLD, advice)
         _refuse(events, ~seen & (events.time < watermark.newest), _before(watermark), advice)
@@ -112,8 +127,13 @@ class FileCalls(LiveState):
             raise InputError(f"the run has seen all of these events; {advice}")
         return events[np.flatnonzero(~seen)]
 
-    def _hashes(self, events: Events) -> np.ndarray:
-        return self._journal.hashes(as_stream(events, self._predictor.edge_encoder))
+    def _relabel(self, numbers: np.ndarray, labels: np.ndarray, seen: np.ndarray) -> int:
+        added, too_old = self._journal.relabel(numbers[seen], labels[seen])
+        if too_old:
+            logger.warning(f"{too_old:,} labels are of events too old to be given one, and unused.")
+        if (model := self._predictor.labels) and not model.earlier and (labels[seen] >= 0).any():
+            logger.info("This run reads no earlier labels, as it was trained with no label delay.")
+        return added
 
 
 _TOO_OLD = (

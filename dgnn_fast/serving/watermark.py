@@ -14,8 +14,8 @@ from dgnn_fast.data.clock import NANOSECONDS, unix_unit
 from dgnn_fast.errors import InputError
 
 LONGEST_PAUSE_YEARS = 5
+LONGEST_FINAL_PAUSE = 3  # In spans of the training data before it.
 EVENTS_FOR_STEP = 1 << 22
-LATE_POLICIES = ("error", "skip", "clamp")
 
 
 def believable_gap(clock: Clock, span: float) -> float:
@@ -28,8 +28,6 @@ def apply_late_policy(
     late: str, rows: np.ndarray, time: np.ndarray, newest: float
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """Of `rows`, in order of time: those to take, the times to take them at, and the late count."""
-    if late not in LATE_POLICIES:
-        raise InputError(f"--late must be one of {', '.join(LATE_POLICIES)}, not {late!r}")
     overdue = int(np.count_nonzero(time[rows] < newest))
     rows = rows[overdue if late == "skip" else 0 :]
     return rows, np.maximum(time[rows], newest), overdue
@@ -46,14 +44,25 @@ class Watermark:
     step: float = 0  # The usual gap between two times of the data.
 
     @classmethod
-    def after(cls, time: np.ndarray, clock: Clock, max_gap: Any, stream: bool) -> Watermark:
-        """For training data, whose last hundredth is checked as if it had been observed."""
+    def after(
+        cls,
+        time: np.ndarray,
+        clock: Clock,
+        max_gap: Any,
+        stream: bool,
+        name: Callable[[int], str] = lambda _: "an event",
+    ) -> Watermark:
+        """For training data, whose last hundredth must not lie far past the rest.
+
+        `name` says where an event stands in the input.
+        """
         last = len(time) - 1 - max(1, len(time) // 100)
-        gap = believable_gap(clock, time[last] - time[0])
-        watermark = cls(
-            clock, float(time[last]), gap if max_gap is None else clock.duration(max_gap)
-        )
-        watermark.check_gaps(time[last:], lambda _: "an event")
+        span = time[last] - time[0]
+        gap = believable_gap(clock, span) if max_gap is None else clock.duration(max_gap)
+        watermark = cls(clock, float(time[last]), gap)
+        if max_gap is None and len(time) >= 100 and span:
+            gap = min(gap, LONGEST_FINAL_PAUSE * span)
+        watermark.check_gaps(time[last:], lambda place: name(last + place), gap)
         watermark.newest = float(time[-1])
         if stream and len(gaps := np.diff(np.unique(time[-EVENTS_FOR_STEP:]))):
             watermark.step = float(np.quantile(gaps, 0.5, method="lower"))

@@ -7,21 +7,26 @@ import logging
 import os
 from contextlib import nullcontext
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dgnn_fast.data import Events, read_events
+from dgnn_fast.data.read.options import ReadOptions
 from dgnn_fast.errors import InputError
+from dgnn_fast.evaluation.metrics import PLOTTED
 from dgnn_fast.predictors.base import Predictor
 from dgnn_fast.runs.checkpoints import CheckpointHooks, check_same_job
 from dgnn_fast.runs.store import CHECKPOINTS, RunFolder
 from dgnn_fast.runtime import ranks
 from dgnn_fast.runtime.device import choose_device
 from dgnn_fast.runtime.hooks import Hooks, PrefixedHooks
+from dgnn_fast.serving.input_rows import place_of
 from dgnn_fast.serving.model import Model
 from dgnn_fast.serving.watermark import Watermark
 from dgnn_fast.settings import Settings
+from dgnn_fast.training.leaks import check_leaks
 from dgnn_fast.training.snapshots.pipeline import train_snapshots
 from dgnn_fast.training.stream.pipeline import train_stream
 
@@ -57,8 +62,13 @@ def fit(
         claim = folder.claimed(resume=resume, overwrite=overwrite) if folder and writer else None
         with claim or nullcontext():
             events = _read(data, options)
+            check_leaks(events, settings, _features_named(data, options))
             watermark = Watermark.after(
-                events.time, events.clock, settings.max_gap, not settings.snapshots
+                events.time,
+                events.clock,
+                settings.max_gap,
+                not settings.snapshots,
+                partial(place_of, source=data, events=events, **options),
             )
             if folder is None:
                 return _train(events, watermark, settings, seeds, hooks, {})
@@ -113,6 +123,14 @@ def _read(data: Any, options: dict[str, Any]) -> Events:
     return data
 
 
+def _features_named(data: Any, options: dict[str, Any]) -> bool:
+    """Whether the user, and not the reader, chose the feature columns."""
+    if isinstance(data, Events):
+        return data.options.get("features_named", True)
+    given = ReadOptions.from_keywords(options, None)
+    return given.features is not None or "feature" in (given.columns or ())
+
+
 def _finished(folder: RunFolder, job: dict[str, Any], settings: Settings) -> Model:
     run = folder.load()
     check_same_job(folder, run.state.get("provenance", {}).get("job", {}), job)
@@ -139,7 +157,10 @@ def _train(
 def _train_once(
     events: Events, settings: Settings, hooks: Hooks
 ) -> tuple[Predictor, dict[str, Any]]:
-    return (train_snapshots if settings.snapshots else train_stream)(events, settings, hooks)
+    train = train_snapshots if settings.snapshots else train_stream
+    predictor, metrics = train(events, settings, hooks)
+    test = metrics["test"]
+    return predictor, metrics | {name: test.pop(name) for name in PLOTTED if name in test}
 
 
 def _test_metrics(events: Events, settings: Settings, seed: int, hooks: Hooks) -> dict[str, Any]:

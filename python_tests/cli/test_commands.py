@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import dgnn_fast
-from dgnn_fast.cli import main
+from dgnn_fast.cli import main, predict
 from dgnn_fast.data import generate
 from python_tests.serving.small_runs import FUTURE, PAST, messages
 
@@ -112,11 +112,29 @@ def test_predict_gives_the_models_answers(run, name):
         np.testing.assert_allclose(table.score, model.score(FUTURE.src, FUTURE.dst, time))
 
 
-def test_predict_classifies_events_without_their_labels(run):
-    FUTURE.drop(columns="label").to_csv("new.csv", index=False)
-    run("predict labels --events new.csv --out found.parquet")
+def test_unknown_ids_are_counted_aloud_and_our_own_csv_reads_back(run, capsys):
+    pairs = pd.DataFrame({"src": "+" + PAST.src, "dst": "+" + PAST.dst, "time": PAST.time})
+    model = dgnn_fast.fit(pairs, model="edgebank", out="signed")
+    asked = pairs[["src", "dst"]][:4].assign(src=["u1", "u2", *pairs.src[2:4]])
+    asked.to_csv("asked.csv", index=False)
+    run("predict signed --pairs asked.csv --out scored.csv")
+    again = run("predict signed --pairs scored.csv --json")["pairs"]
+    expected = model.score(asked.src, asked.dst, model.now)
+    assert [row["score"] for row in again] == pytest.approx(expected)
+    predict._score(model, "asked.csv", None, {})
+    assert "In 2 of 4 rows the run has not seen the src" in capsys.readouterr().err
+
+
+def test_predict_adds_classes_to_the_files_own_rows_and_columns(run):
+    rows = FUTURE.assign(note=[f"n{n}" for n in range(len(FUTURE))]).sample(frac=1, random_state=0)
+    rows.to_csv("new.csv", index=False)
+    run("predict labels --events new.csv --explain --top 1 --out found.parquet")
     model, table = dgnn_fast.load("labels"), pd.read_parquet("found.parquet")
-    expected = model.classify(FUTURE.src, FUTURE.dst, FUTURE.time, FUTURE)
+    given = [name.replace("label", "given_label") for name in rows]
+    assert list(table) == [*given, "label", "p_fine", "p_spam", "reason_1", "effect_1"]
+    assert table.note.tolist() == rows.note.tolist()
+    expected = model.classify_events(model.read(rows))
+    table = table.iloc[np.argsort(rows.time.to_numpy(), kind="stable")]
     np.testing.assert_allclose(table.p_spam, expected[:, model.classes.index("spam")], atol=1e-6)
     assert table.label.tolist() == model.decide(expected).tolist()
 

@@ -58,6 +58,8 @@ def test_label_figures_match_scikit_learn_and_skip_unknown_labels(shares):
             "macro_f1": oracle.f1_score(labels, guess, average="macro"),
             "minority_f1": oracle.f1_score(labels == rare, guess == rare),
             "ap": oracle.average_precision_score(labels == rare, scores[:, rare]),
+            "precision": oracle.precision_score(labels == rare, guess == rare),
+            "recall": oracle.recall_score(labels == rare, guess == rare),
             "majority_rate": max(np.mean(labels == c) for c in range(3)),
         }
     )
@@ -67,15 +69,20 @@ def test_one_class_has_no_auc():
     assert metrics.label_metrics(np.zeros(3, dtype=int), np.full((3, 2), 0.5))["auc"] is None
 
 
-def test_the_threshold_has_the_best_macro_f1():
+def test_a_cut_is_the_best_for_f1_or_for_a_wanted_precision_or_recall():
     rng = np.random.default_rng(0)
     truth = rng.random(80) < 0.2
     scores = rng.integers(8, size=80) + 3.0 * truth
     f1 = [
         oracle.f1_score(truth, scores > cut, average="macro")
-        for cut in [metrics.best_f1_threshold(truth, scores), *np.unique(scores)]
+        for cut in [metrics.choose_cut(truth, scores), *np.unique(scores)]
     ]
     assert f1[0] == max(f1)
+    precision, recall, _ = oracle.precision_recall_curve(truth, scores)
+    flagged = scores > metrics.choose_cut(truth, scores, min_precision=0.5)
+    assert oracle.recall_score(truth, flagged) == recall[precision >= 0.5].max()
+    flagged = scores > metrics.choose_cut(truth, scores, min_recall=0.9)
+    assert oracle.precision_score(truth, flagged) == precision[recall >= 0.9].max()
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,9 @@ def test_a_complete_export_is_verified_however_it_arrived(calls):
         held = ledger.SeenEvents()
         for rows in np.split(np.arange(len(time)), np.cumsum([len(c) for c in calls])[:-1]):
             held.add(time[rows], hashes[rows])
-    seen, doubtful = ledger.SeenEvents(held.state_dict()).match(np.append(time, time[-1]), hashes)
+    seen, doubtful, _ = ledger.SeenEvents(held.state_dict()).match(
+        np.append(time, time[-1]), hashes
+    )
     assert seen.tolist() == [True] * len(time) + [False] and not doubtful.any()
     assert not held.match(time, hashes[:-1] + np.uint64(1))[0].any()
 

@@ -123,7 +123,7 @@ def test_live_use_is_the_same_however_events_are_cut_or_saved(tmp_path, options)
     np.testing.assert_array_equal(whole.embed(PAIRS[0]), pieces.embed(PAIRS[0]))
     if options:
         asked = Stream(*PAIRS, np.full(NODES + 2, 16.0), np.empty((NODES + 2, 0)))
-        found = (run.labels.classify(run, asked) for run in (whole, pieces))
+        found = (run.labels.probabilities([run.label_inputs(asked)]) for run in (whole, pieces))
         np.testing.assert_allclose(*found, atol=1e-6)
     with pytest.raises(InputError, match="before the newest"):
         whole.extend(events[:10])

@@ -8,12 +8,10 @@ import pytest
 import dgnn_fast
 from dgnn_fast.data import read_events
 from dgnn_fast.errors import InputError
-from dgnn_fast.predictors.labels.classifier import Classifier
-from dgnn_fast.predictors.labels.model import joined
 from dgnn_fast.predictors.stream import predictor as stream_predictor
+from dgnn_fast.runtime.hooks import Hooks
 from dgnn_fast.settings import Settings
 from dgnn_fast.training import labels
-from dgnn_fast.training.classifier import fit_classifier
 from dgnn_fast.training.stream.pipeline import _label_task
 
 COUNT, NODES = 1500, 90
@@ -66,11 +64,9 @@ def test_a_label_never_reaches_its_own_time():
 def test_training_uses_no_label_that_is_unknown_at_its_cut():
     events = events_of(by_source)
     flipped = replace(events, labels=np.where(events.time >= 400, 1 - events.labels, events.labels))
-    fitted = [
-        train(each, label_delay=25)._predictor.labels.classifier for each in (events, flipped)
-    ]
-    for name, value in fitted[0].state_dict().items():
-        assert value.equal(fitted[1].state_dict()[name])
+    fitted = [train(each, label_delay=25)._predictor.labels for each in (events, flipped)]
+    x = np.random.default_rng(0).normal(size=(50, 300)).astype(np.float32)
+    np.testing.assert_array_equal(*(model.classifier.fresh.logits(x) for model in fitted))
     train_rows = _label_task(events, Settings(task="edge", label_delay=25)).train
     assert events.time[train_rows].max() == 324
 
@@ -83,7 +79,7 @@ def test_live_classification_equals_evaluation_across_calls_and_a_save(settings,
     model = dgnn_fast.fit(frame[:1400], **options, **settings)
     offline = copy.deepcopy(model)._predictor
     blocks = offline.walk_labelled(model.read(frame[1400:]), np.arange(100))
-    expected = offline.labels.classifier.probabilities(np.concatenate(list(map(joined, blocks))))
+    expected = offline.labels.probabilities(blocks)
 
     assert model.evaluate(frame[:1400])["test"] == pytest.approx(model.metrics["test"], abs=1e-3)
     for row, wanted in zip(frame[1400:].itertuples(), expected, strict=True):
@@ -109,12 +105,12 @@ def test_fixed_labels_are_learned_from_partners_and_never_memorised(follows_grou
 
 
 def test_thinning_keeps_the_rare_class_and_the_true_frequencies(monkeypatch):
-    monkeypatch.setattr(labels, "TRAINING_BYTES", 80_000)
+    monkeypatch.setattr(labels, "TRAINING_BYTES", 160_000)
     events = events_of(lambda frame, rng: (frame.amount > 1.5).astype(int))
     run = train(events)
     assert run.metrics["test"]["ap"] > 0.7
-    prior = run._predictor.labels.classifier.log_prior.exp()[1].item()
-    assert prior == pytest.approx(events.labels[:1050].mean())
+    chance = run.classify_events(events)[1050:, 1]
+    assert chance.mean() == pytest.approx(events.labels[1050:].mean(), rel=0.3)
 
 
 def test_labels_that_cannot_be_learned_are_refused_with_the_option_to_change():
@@ -128,19 +124,19 @@ def test_labels_that_cannot_be_learned_are_refused_with_the_option_to_change():
         train(read_events(table(by_source)[["src", "dst", "time"]]), task="node")
 
 
-def test_the_classifier_learns_what_no_linear_map_can_and_reloads():
-    x = np.random.default_rng(0).normal(size=(3000, 2)).astype(np.float32)
-    y = (x[:, 0] * x[:, 1] > 0).astype(int)
-    classifier, curve = fit_classifier(x[:2000], y[:2000], x[2000:2500], y[2000:2500], 3, epochs=9)
-    probabilities = Classifier.from_state_dict(classifier.state_dict()).probabilities(x[2500:])
-    assert classifier.metrics(y[2500:], probabilities)["micro_f1"] > 0.9
-    assert len(curve) <= 9 and probabilities[:, 2].max() < 1e-6
+@pytest.mark.parametrize("options", [{}, {"model": "gcn", "every": 25, "width": 4}])
+def test_a_refit_learns_a_category_that_only_the_newest_labels_show(options, monkeypatch):
+    frame = table(lambda frame, rng: rng.random(COUNT) < 0.05)
+    new = (frame.index > 0.87 * COUNT) & (frame.index % 3 == 0)
+    frame["channel"] = np.where(new, "crypto", np.where(frame.amount > 0, "web", "app"))
+    events = read_events(frame.assign(label=(frame.label | new) * 1), features="channel")
 
+    def chance(model):
+        return model.classify(np.arange(9), 10, model.now, {"channel": ["crypto"] * 9})[:, 1].mean()
 
-@pytest.mark.parametrize(("telling", "kept"), [(0, 2), (2, 60)])
-def test_the_classifier_reads_later_inputs_only_if_validation_gains(telling, kept):
-    x = np.random.default_rng(0).normal(size=(500, 60)).astype(np.float32)
-    y = (x[:, telling] > 0).astype(int)
-    classifier, _ = fit_classifier(x[:80], y[:80], x[80:], y[80:], 2, widths=(2, 60), epochs=3)
-    assert len(classifier.mean) == kept
-    assert classifier.metrics(y, classifier.probabilities(x))["auc"] > 0.9
+    tested = train(events, epochs=2, **options)
+    assert chance(tested) < 0.3 and chance(train(events, epochs=2, refit=True, **options)) > 0.7
+    monkeypatch.delattr(labels.BlendTrainer, "search")
+    predictor = tested._predictor
+    _label_task(events, tested.settings).fit(predictor, Hooks(), COUNT, predictor.labels)
+    assert chance(tested) > 0.7

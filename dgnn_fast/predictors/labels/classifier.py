@@ -1,75 +1,117 @@
-"""The head that turns fixed inputs into class probabilities, for streams and snapshots alike."""
+"""Turns named inputs into class probabilities, for streams and snapshots alike."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from dgnn_fast.evaluation.metrics import label_metrics
-from dgnn_fast.runtime.device import seeded
+from dgnn_fast.predictors.labels.context import PAUSE
+from dgnn_fast.predictors.labels.perceptron import Perceptron
+from dgnn_fast.predictors.labels.trees import Trees
 
-MAX_CLASSES = 256
-HIDDEN = 128
-DROPOUT = 0.2
-INPUT_LIMIT = 6.0
-ROWS_PER_BLOCK = 1 << 15
+# Arrays [n, columns] by the name of their part; `names.py` describes each.
+Inputs = dict[str, np.ndarray]
 
 
-class Classifier(nn.Module):
-    """A linear map plus, if `hidden`, a 2-layer MLP, on standardised inputs. Runs on the CPU."""
+def joined(inputs: Inputs, parts: list[str] | None) -> np.ndarray:
+    return np.concatenate([inputs[part] for part in parts or inputs], axis=1, dtype=np.float32)
 
-    mean: Tensor
-    scale: Tensor
-    log_prior: Tensor
-    decision_bias: Tensor
 
-    def __init__(self, dim: int, num_classes: int, hidden: int = HIDDEN) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(dim))
-        self.register_buffer("scale", torch.ones(dim))
-        self.register_buffer("log_prior", torch.zeros(num_classes))
-        self.register_buffer("decision_bias", torch.zeros(num_classes))
-        self.linear = nn.Linear(dim, num_classes)
-        nn.init.zeros_(self.linear.weight)
-        self.mlp = None
-        if hidden:
-            self.mlp = nn.Sequential(
-                nn.Linear(dim, hidden),
-                nn.ReLU(),
-                nn.Dropout(DROPOUT),
-                nn.Linear(hidden, num_classes),
-            )
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+
+
+@dataclass
+class Blend:
+    """A weighted sum of the logits of a perceptron and of trees, on some of the joined inputs."""
+
+    columns: np.ndarray
+    perceptron: Perceptron | None
+    trees: Trees | None
+    weights: np.ndarray  # Of the two, in that order.
+    bias: np.ndarray  # For each class.
+    recipe: dict[str, int]  # What validation chose, so that a refit needs no search.
+
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        return self.bias + (self.weights[:, None, None] * self.member_logits(x)).sum(axis=0)
+
+    def member_logits(self, x: np.ndarray) -> np.ndarray:
+        """[2, n, classes]; zeros for a member that is left out."""
+        read, logits = x.take(self.columns, axis=1), np.zeros((2, len(x), len(self.bias)))
+        if self.perceptron:
+            logits[0] = self.perceptron.logits(read)
+        if self.trees:
+            logits[1] = self.trees.logits(read, len(self.bias))
+        return logits
+
+    def effects(self, x: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+        read, effects = x.take(self.columns, axis=1), np.zeros(x.shape)
+        for weight, member in zip(self.weights, (self.perceptron, self.trees), strict=True):
+            if member:
+                effects[:, self.columns] += weight * member.effects(read, contrast)
+        return effects
+
+    def state_dict(self) -> dict[str, Any]:
+        perceptron = self.perceptron and dict(self.perceptron.state_dict())
+        return {**vars(self), "perceptron": perceptron, "trees": self.trees and vars(self.trees)}
+
+    @classmethod
+    def from_state_dict(cls, state: dict[str, Any]) -> Blend:
+        blend = cls(**state)
+        blend.perceptron = state["perceptron"] and Perceptron.from_state_dict(state["perceptron"])
+        blend.trees = state["trees"] and Trees(**state["trees"])
+        return blend
+
+
+@dataclass
+class Classifier:
+    """Answers with `fresh`, but with `ahead` after a pause that training has not seen.
+
+    Such a pause means that events are missing from the state. `ahead` was trained on states that
+    lack some, and reads nothing that ages.
+    """
+
+    parts: list[str] | None  # The inputs that it joins, or None for all.
+    fresh: Blend
+    ahead: Blend | None
+    longest_pause: float
+    decision_bias: np.ndarray
+
+    def probabilities(self, inputs: Inputs) -> np.ndarray:
+        x = joined(inputs, self.parts)
+        logits = np.empty((len(x), len(self.decision_bias)))
+        for blend, rows in self._routes(inputs):
+            logits[rows] = blend.logits(x[rows])
+        return np.exp(log_softmax(logits))
+
+    def effects(self, inputs: Inputs, contrast: np.ndarray) -> np.ndarray:
+        """How far each joined input moved `logits @ contrast` [n, classes] from its usual value."""
+        x = joined(inputs, self.parts)
+        effects = np.empty(x.shape)
+        for blend, rows in self._routes(inputs):
+            effects[rows] = blend.effects(x[rows], contrast[rows])
+        return effects
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """A class for each row, by the cut that was chosen on validation."""
+        return (probabilities * np.exp(self.decision_bias)).argmax(axis=1)
+
+    def state_dict(self) -> dict[str, Any]:
+        ahead = self.ahead and self.ahead.state_dict()
+        return {**vars(self), "fresh": self.fresh.state_dict(), "ahead": ahead}
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> Classifier:
-        tensors = {name: torch.as_tensor(value) for name, value in state.items()}
-        num_classes, dim = tensors["linear.weight"].shape
-        with seeded():
-            classifier = cls(dim, num_classes, len(tensors.get("mlp.0.bias", ())))
-        classifier.load_state_dict(tensors)
-        return classifier.eval()
+        blends: Any = {k: state[k] and Blend.from_state_dict(state[k]) for k in ("fresh", "ahead")}
+        return cls(**state | blends)
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        """Logits as if all classes were equally common."""
-        x = ((inputs - self.mean) / self.scale).clamp(-INPUT_LIMIT, INPUT_LIMIT)
-        return self.linear(x) if self.mlp is None else self.linear(x) + self.mlp(x)
-
-    @torch.no_grad()
-    def logits(self, inputs: np.ndarray) -> Tensor:
-        read = inputs[:, : len(self.mean)]
-        blocks = torch.as_tensor(read, dtype=torch.float32).split(ROWS_PER_BLOCK)
-        return torch.cat([self(block) for block in blocks])
-
-    def probabilities(self, inputs: np.ndarray) -> np.ndarray:
-        """[n, classes], at the class frequencies of training."""
-        return (self.logits(inputs).double() + self.log_prior).softmax(dim=1).numpy()
-
-    def decide(self, probabilities: np.ndarray) -> np.ndarray:
-        """A class for each row. With two classes the cut is the one of best validation F1."""
-        return (probabilities * self.decision_bias.double().exp().numpy()).argmax(axis=1)
-
-    def metrics(self, labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float | None]:
-        return label_metrics(labels, probabilities, self.decide(probabilities))
+    def _routes(self, inputs: Inputs) -> Iterator[tuple[Blend, np.ndarray | slice]]:
+        if self.ahead is None or not (stale := inputs[PAUSE][:, 0] > self.longest_pause).any():
+            yield self.fresh, slice(None)
+            return
+        yield self.ahead, stale
+        if not stale.all():
+            yield self.fresh, ~stale

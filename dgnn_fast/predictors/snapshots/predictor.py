@@ -15,8 +15,9 @@ from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.evaluation.clusters import cluster_agreement
 from dgnn_fast.predictors.base import as_stream
-from dgnn_fast.predictors.labels.classifier import MAX_CLASSES
-from dgnn_fast.predictors.labels.model import ROWS_PER_BLOCK, Inputs, LabelModel
+from dgnn_fast.predictors.labels.classifier import Inputs
+from dgnn_fast.predictors.labels.history import MAX_CLASSES
+from dgnn_fast.predictors.labels.model import ROWS_PER_BLOCK, LabelModel
 from dgnn_fast.predictors.snapshots.encoder import Encoder
 from dgnn_fast.predictors.snapshots.label_inputs import event_inputs
 from dgnn_fast.predictors.snapshots.link_head import LinkHead
@@ -39,13 +40,16 @@ class SnapshotPredictor:
     test_start: float | None  # When the first snapshot that no weight has seen starts.
     labels: LabelModel | None = None
 
-    node_encoder = None
     reads_features = False
     has_embeddings = True
 
     @property
     def encoder(self) -> Encoder:
         return self.state.encoder
+
+    @property
+    def node_encoder(self) -> FeatureEncoder | None:
+        return self.encoder.inputs.feature_encoder
 
     @property
     def reads_weights(self) -> bool:
@@ -115,15 +119,18 @@ class SnapshotPredictor:
         assert self.labels is not None
         nodes = self.encoder.inputs
         if self.labels.fixed:
-            parts = [nodes.features_of(asked.src)], [self.embed(asked.src)]
-            return [parts[0] + parts[1]] if nodes.paper_variant else list(parts)
-        asked = replace(asked, time=self.state.starts(asked.time, len(asked)))
-        pasts = self.state.pasts(asked.time)
-        blocks = [event_inputs(self.labels, nodes, history, asked[rows]) for history, rows in pasts]
-        groups = zip(*blocks, strict=True)
-        return [list(map(np.concatenate, zip(*group, strict=True))) for group in groups]
+            features = nodes.features_of(asked.src)
+            return {"source features": features, "source embedding": self.embed(asked.src)}
+        starts = self.state.starts(asked.time, len(asked))
+        blocks = [
+            event_inputs(self.labels, nodes, history, asked[rows], starts[rows])
+            for history, rows in self.state.pasts(starts)
+        ]
+        return {part: np.concatenate([block[part] for block in blocks]) for part in blocks[0]}
 
-    def walk_labelled(self, events: Events, rows: np.ndarray) -> Iterator[Inputs]:
+    def walk_labelled(
+        self, events: Events, rows: np.ndarray, known: int | None = None
+    ) -> Iterator[Inputs]:
         stream = as_stream(events, self.edge_encoder)
         for period in self._walk(self._prepare(events), stream, events.labels):
             first, last = np.searchsorted(rows, [period.rows.start, period.rows.stop])
@@ -192,8 +199,9 @@ class SnapshotPredictor:
     ) -> Iterator[Period]:
         """Open each period, with its labels; only later snapshots see those."""
         for period in self.state.walk(periods):
-            if self.labels and labels is not None:
-                self.labels.observe(events[period.rows], labels[period.rows], period.start)
+            if self.labels:
+                given = None if labels is None else labels[period.rows]
+                self.labels.observe(events[period.rows], given, period.start)
             yield period
 
     def _prepare(self, events: Events) -> list[Period]:

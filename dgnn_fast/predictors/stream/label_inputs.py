@@ -10,14 +10,12 @@ from torch.nn.functional import embedding_bag, normalize
 
 from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.nn import PairHistory
-from dgnn_fast.predictors.labels.model import Inputs, LabelModel
+from dgnn_fast.predictors.labels.classifier import Inputs
+from dgnn_fast.predictors.labels.model import EMBEDDINGS, LabelModel
+from dgnn_fast.predictors.labels.names import NODE_COUNTS
 from dgnn_fast.predictors.stream.links import LinkScorer
 
-# A fixed label must not drift as the clock runs, so it is read from counters that do not age.
-AGELESS = [
-    PairHistory.feature_names.index(f"src_{name}")
-    for name in ("sent_count", "received_count", "degree", "novelty")
-]
+_NODE_COUNTS = [PairHistory.feature_names.index(name) for name in NODE_COUNTS]
 SKETCH_WIDTH = 128
 SKETCH_CODES = 8191
 
@@ -29,30 +27,34 @@ def label_inputs(
     events: Stream | None,
     asked: Stream,
 ) -> Inputs:
-    """Take in `events`, and give the inputs of `asked`. Beside history, embeddings are optional."""
-    ends = np.column_stack([asked.src, asked.dst][: 2 if labels.kind == "edge" else 1])
-    parts, embeddings = [node_features[end] for end in ends.T], []
+    """Take in `events`, and give the inputs of `asked`."""
+    ends = np.array([asked.src, asked.dst][: 2 if labels.kind == "edge" else 1]).T.copy()
+    inputs = dict(zip(("source features", "destination features"), node_features[ends.T]))  # noqa: B905
     if links.history is not None:
         other = asked.src if labels.fixed else asked.dst
         queries = Queries(asked.src, other[:, None], asked.time)
         counters = LinkScorer(links.history).features(events, queries)[:, 0]
-        parts.append(counters[:, AGELESS] if labels.fixed else counters)
+        if labels.fixed:
+            inputs["node counts"] = counters[:, _NODE_COUNTS]
+        else:
+            inputs["pair history"] = counters
     if labels.fixed:
-        parts += _neighbourhood(links, node_features, asked.src)
+        inputs |= _neighbourhood(links, node_features, asked.src)
     else:
-        parts.append(np.asarray(asked.features))
-    if labels.earlier is not None:
-        parts.append(labels.earlier.features(asked.src, asked.dst, asked.time))
-    if links.network is not None and hasattr(links.network.network, "embed"):
-        embeddings = list(links.network.embeddings(events, ends, asked.time).swapaxes(0, 1))
+        inputs |= {"features": np.asarray(asked.features), **labels.inputs(asked, asked.time)}
+    if (network := links.network) is None:
+        return inputs
+    if labels.reads_embeddings and hasattr(network.network, "embed"):
+        embeddings = list(network.embeddings(events, ends, asked.time).swapaxes(0, 1))
         if labels.kind == "edge":
             embeddings.append(embeddings[0] * embeddings[1])
-    elif links.network is not None:
-        links.network.advance(events)
-    return [parts, embeddings] if links.history else [parts + embeddings]
+        inputs.update(zip(EMBEDDINGS, embeddings, strict=False))
+    elif events:
+        network.advance(events)
+    return inputs
 
 
-def _neighbourhood(links: LinkScorer, features: np.ndarray, nodes: np.ndarray) -> list[np.ndarray]:
+def _neighbourhood(links: LinkScorer, features: np.ndarray, nodes: np.ndarray) -> Inputs:
     """Means over one and two steps along recent partners, of their features and their codes.
 
     Nodes with the same partners get the same mean code, which an embedding without ids cannot
@@ -68,10 +70,12 @@ def _neighbourhood(links: LinkScorer, features: np.ndarray, nodes: np.ndarray) -
         starts = torch.as_tensor(np.cumsum(sizes) - sizes)
         return embedding_bag(torch.as_tensor(index), mean_after(steps - 1, distinct), starts)
 
-    parts = []
-    for means in (mean_after(1, nodes), mean_after(2, nodes)):
-        parts += [normalize(means[:, :SKETCH_WIDTH]).numpy(), means[:, SKETCH_WIDTH:].numpy()]
-    return parts
+    inputs = {}
+    for steps, whose in enumerate(("partners", "partners' partners"), 1):
+        means = mean_after(steps, nodes)
+        inputs[whose] = normalize(means[:, :SKETCH_WIDTH]).numpy()
+        inputs[f"{whose}' features"] = means[:, SKETCH_WIDTH:].numpy()
+    return inputs
 
 
 @cache

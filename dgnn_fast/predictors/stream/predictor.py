@@ -16,7 +16,8 @@ from dgnn_fast.evaluation.protocol import BATCH, Protocol
 from dgnn_fast.evaluation.replay import EVENTS_PER_CALL
 from dgnn_fast.models.history_head import HistoryHead
 from dgnn_fast.predictors.base import as_stream
-from dgnn_fast.predictors.labels.model import ROWS_PER_BLOCK, Inputs, LabelModel
+from dgnn_fast.predictors.labels.classifier import Inputs
+from dgnn_fast.predictors.labels.model import ROWS_PER_BLOCK, LabelModel
 from dgnn_fast.predictors.stream.history import History
 from dgnn_fast.predictors.stream.label_inputs import label_inputs
 from dgnn_fast.predictors.stream.links import LinkScorer
@@ -53,18 +54,16 @@ class StreamPredictor(LinkScorer):
 
     def grow(self, num_nodes: int) -> None:
         super().grow(num_nodes)
-        if self.labels and self.labels.earlier:
-            self.labels.earlier.grow(num_nodes)
         if num_nodes > (have := len(self.node_features)):
             extra = max(num_nodes - have, have // 4)
             self.node_features = np.pad(self.node_features, ((0, extra), (0, 0)))
 
     def take(self, events: Stream, labels: np.ndarray | None, weights: np.ndarray | None) -> None:
         for start in range(0, len(events), EVENTS_PER_CALL):
-            whole = len(events) <= EVENTS_PER_CALL
-            self.advance(events if whole else events[start : start + EVENTS_PER_CALL])
-        if self.labels and len(events):
-            self.labels.observe(events, labels, events.time[-1])
+            rows = slice(start, start + EVENTS_PER_CALL)
+            self.advance(piece := events if len(events) <= EVENTS_PER_CALL else events[rows])
+            if self.labels:
+                self.labels.observe(piece, None if labels is None else labels[rows], piece.time[-1])
 
     def extend(self, events: Events, known: int | None = None) -> None:
         self._introduce(events, known)
@@ -83,17 +82,23 @@ class StreamPredictor(LinkScorer):
         assert self.labels is not None
         return label_inputs(self.labels, self, self.node_features, events, asked)
 
-    def walk_labelled(self, events: Events, rows: np.ndarray) -> Iterator[Inputs]:
-        assert self.labels is not None and events.labels is not None
+    def walk_labelled(
+        self, events: Events, rows: np.ndarray, known: int | None = None
+    ) -> Iterator[Inputs]:
+        assert self.labels is not None
+        self._introduce(events, known)
         stream = as_stream(events, self.edge_encoder)
         for start in range(0, len(stream), ROWS_PER_BLOCK):
             block = slice(start, start + ROWS_PER_BLOCK)
             first, last = np.searchsorted(rows, [block.start, block.stop])
-            self.labels.observe(stream[block], events.labels[block], stream.time[start])
+            labels = None if events.labels is None else events.labels[block]
+            self.labels.observe(stream[block], labels, stream.time[start])
             if first < last:
                 yield self.label_inputs(stream[rows[first:last]], stream[block])
             else:
                 self.advance(stream[block])
+        if len(stream):  # Folds the last block, which every later query would search.
+            self.labels.observe(stream[:0], None, stream.time[-1])
 
     def tested_part(self) -> StreamPredictor:
         return self if self.labels or self.network_scores else replace(self, network=None)

@@ -20,6 +20,8 @@ def from_format_1(settings: dict[str, Any], state: dict[str, Any]) -> None:
         else _stream(engine),
         counts=live["counts"],
     )
+    if labels := state["predictor"]["labels"]:
+        state["predictor"]["labels"] = _labels(labels)
     for chosen in (settings, state["provenance"]["job"]):
         chosen |= {name: None for name in ("memory", "positions") if chosen.get(name)}
 
@@ -44,3 +46,31 @@ def _stream(engine: dict[str, Any]) -> dict[str, Any]:
         "labels": labels and labels["inputs"] | {"classifier": labels["classifier"]},
         "node_features": labels["inputs"]["node_features"] if labels else np.empty((0, 0), "f4"),
     }
+
+
+def _labels(labels: dict[str, Any]) -> dict[str, Any]:
+    """Its classifier is a perceptron alone, and its label counts do not fade."""
+    weights = dict(labels["classifier"])
+    prior, cut = (np.asarray(weights.pop(name), "f8") for name in ("log_prior", "decision_bias"))
+    blend = {"columns": np.arange(len(weights["mean"])), "perceptron": weights, "trees": None}
+    blend |= {"weights": np.array([1.0, 0.0]), "bias": prior, "recipe": {}}
+    classifier: dict[str, Any] = {
+        "parts": None,
+        "fresh": blend,
+        "ahead": None,
+        "longest_pause": 0.0,
+    }
+    if earlier := labels["earlier"]:
+        sums = np.asarray(earlier["counts"], "f8")[:, None]
+        earlier = {
+            "delay": earlier["delay"],
+            "counts": {"rates": np.zeros(1), "sums": sums, "stamps": np.zeros(len(sums))},
+            "latest": np.asarray(earlier["latest"], "i8"),
+            "pair_keys": earlier["pair_keys"],
+            "pair_latest": np.asarray(earlier["pair_labels"], "i8"),
+            "log": earlier["waiting"],
+            "folded": 0,
+            "first": 1,
+        }
+    classifier["decision_bias"] = cut
+    return {"kind": labels["kind"], "earlier": earlier, "context": None, "classifier": classifier}
