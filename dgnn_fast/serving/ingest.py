@@ -57,18 +57,18 @@ class IngestCalls(LiveState):
             if event_ids is not None:
                 (given,) = broadcast(("event_ids",), (event_ids,), (as_list(event_ids),), count)
                 numbers = self._journal.numbers_of(ids := id_hashes(given))
-            if late == "error":  # A retry may be as old as it likes.
+            # One new event in good time is the commonest call, and needs no sorting or sifting.
+            plain = (
+                count == 1 and stated[0] >= watermark.newest and (numbers is None or numbers[0] < 0)
+            )
+            if late == "error" and not plain:  # A retry may be as old as it likes.
                 checked = stated if numbers is None else np.where(numbers < 0, stated, np.inf)
                 watermark.check_not_past(checked, _LATE_ADVICE)
             if features is None and count and predictor.labels and predictor.labels.reads_features:
                 warnings.warn(_NO_FEATURES, stacklevel=2)
 
             time, overdue, rows, taken = stated, 0, None, [labels, weights, ids]
-            if (
-                count != 1
-                or stated[0] < watermark.newest
-                or (numbers is not None and numbers[0] >= 0)
-            ):
+            if not plain:
                 rows = np.argsort(stated, kind="stable")
                 if ids is not None and numbers is not None:
                     rows = rows[((numbers < 0) & _first_of_each(ids, dst))[rows]]

@@ -54,7 +54,7 @@ class QueryCalls(LiveState):
 
     def _query_time(self, time: np.ndarray, late: str | None) -> np.ndarray:
         """In the model's time. A query cannot be skipped, so only "clamp" serves a late one."""
-        if self._late_policy(late) == "clamp":
+        if (late or self.settings.late) and self._late_policy(late) == "clamp":
             time = np.maximum(time, self._watermark.newest)
         else:
             self._watermark.check_not_past(time, "; --late clamp answers as of that time")

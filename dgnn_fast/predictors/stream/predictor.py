@@ -59,9 +59,9 @@ class StreamPredictor(LinkScorer):
             self.node_features = np.pad(self.node_features, ((0, extra), (0, 0)))
 
     def take(self, events: Stream, labels: np.ndarray | None, weights: np.ndarray | None) -> None:
-        for start in range(0, len(events), EVENTS_PER_CALL):
+        for start in range(0, count := len(events), EVENTS_PER_CALL):
             rows = slice(start, start + EVENTS_PER_CALL)
-            self.advance(piece := events if len(events) <= EVENTS_PER_CALL else events[rows])
+            self.advance(piece := events if count <= EVENTS_PER_CALL else events[rows])
             if self.labels:
                 self.labels.observe(piece, None if labels is None else labels[rows], piece.time[-1])
 
