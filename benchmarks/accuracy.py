@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 from dgnn_fast.data import Events, generate, read_events
+from dgnn_fast.evaluation import on_the_way
 from dgnn_fast.settings import Settings
 from dgnn_fast.training.stream.pipeline import train_stream
 
@@ -25,13 +27,14 @@ FILES = {
     "Bitcoin Alpha": "soc-sign-bitcoinalpha.csv.gz",
     "USLegis": "USLegis.zip",
 }
-# The best published test AP under DyGLib's protocol: TPNet, DyG-Mamba, PINT and GraphMixer.
+# The best published test AP under DyGLib's protocol: TPNet, DyG-Mamba and SNAM.
 RECORDS = {
-    "UCI": {"ap": 97.35, "new_node_ap": 95.74, "historical_ap": 93.96, "inductive_ap": 83.61},
-    "Enron": {"ap": 93.22, "new_node_ap": 90.97, "historical_ap": 85.41, "inductive_ap": 80.23},
-    "Wikipedia": {"ap": 99.32, "new_node_ap": 98.91, "historical_ap": 91.33, "inductive_ap": 88.59},
+    "UCI": {"ap": 97.35, "new_node_ap": 95.74, "historical_ap": 96.00, "inductive_ap": 88.21},
+    "Enron": {"ap": 93.22, "new_node_ap": 90.97, "historical_ap": 90.42, "inductive_ap": 89.00},
+    "Wikipedia": {"ap": 99.32, "new_node_ap": 98.91, "historical_ap": 93.28, "inductive_ap": 91.16},
 }
-HEADER = ("data", "figure (%)", "default", "history alone", "EdgeBank", "to compare")
+MODELS = {"default": {}, "network alone": {"history": False}, "history alone": {"model": "history"}}
+HEADER = ("data", "metric (%)", *MODELS, "EdgeBank", "to compare")
 
 Row = tuple[str, ...]
 
@@ -51,7 +54,10 @@ def load(name: str) -> Events:
 
 @cache
 def runs(name: str, seeds: int, **settings: Any) -> list[dict[str, Any]]:
-    return [train_stream(load(name), Settings(seed=i, **settings))[1] for i in range(seeds)]
+    """No table here reads the ranked sample, so it is kept small."""
+    with mock.patch.object(on_the_way, "RANKED_EVENTS", (1, 1)):
+        chosen = (Settings(seed=seed, refit=False, **settings) for seed in range(seeds))
+        return [train_stream(load(name), each)[1] for each in chosen]
 
 
 def spread(values: list[float]) -> str:
@@ -68,9 +74,9 @@ def print_header(names: Row) -> None:
 
 
 def row(name: str, figure: str, seeds: int, note: str = "", **settings: Any) -> Row:
-    default, alone = (runs(name, seeds, model=m, **settings) for m in ("dgnn-mn", "history"))
-    edgebank = [run["baselines"]["edgebank"][figure] for run in alone]
-    tests = (spread([run["test"][figure] for run in model]) for model in (default, alone))
+    models = [runs(name, seeds, **options, **settings) for options in MODELS.values()]
+    edgebank = [run["baselines"]["edgebank"][figure] for run in models[0]]
+    tests = (spread([run["test"][figure] for run in model]) for model in models)
     return name, figure, *tests, spread(edgebank), note
 
 
@@ -100,7 +106,7 @@ def main() -> None:
     parts: dict[str, Callable[[int], Iterator[Row]]]
     parts = {part.__name__: part for part in (records, hard_cases, ranking, leaks)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     arguments = parser.parse_args()
     if "DGNN_FAST_DATA" not in os.environ:

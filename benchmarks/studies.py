@@ -1,4 +1,4 @@
-"""What each part of DGNN-MN is worth, as a table and a plot: `python -m benchmarks.studies`."""
+"""What each part of the published DGNN-MN is worth: `python -m benchmarks.studies`."""
 
 from __future__ import annotations
 
@@ -20,8 +20,6 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "0 neighbours": {**PAPER, "neighbors": 0},
     "20 neighbours": {**PAPER, "neighbors": 20},
     "30 neighbours": {**PAPER, "neighbors": 30},
-    "with pair history (the default)": {},
-    "pair history alone": {"model": "history"},
 }
 
 

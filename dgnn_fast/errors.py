@@ -7,7 +7,8 @@ from contextvars import ContextVar
 
 _ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
 
-_SWITCHES = {"bipartite", "history", "overwrite", "refit", "resume", "rewind", "undirected"}
+_SWITCHES = {"bipartite", "history", "overwrite", "refit", "resume", "rewind"}
+_SWITCHES |= {"skip-bad-rows", "undirected"}
 _TAKE_A_WORD = "device|late|model|precision|preset|protocol|task|time-unit"
 _PROSE = "a|and|for|has|is|must|of|or|takes|to|when"
 # Commands in backticks and quoted text come first, so that they stay as they are.

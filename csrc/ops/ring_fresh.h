@@ -35,6 +35,7 @@ struct FreshRings {
     events = src.size(0);
     dst = run.indices(dst, "dst", {events});
     t = run.input(t, "t", {events}, neighbor_time.scalar_type());
+    run.check_finite(t, "t");
     run.check_range(src, rings.nodes, "src");
     run.check_range(dst, rings.nodes, "dst");
     counts = data<int64_t>(count), sent = data<float>(sent_state), times = data<Time>(t);

@@ -5,7 +5,7 @@ namespace dgnn {
 namespace {
 
 constexpr int kHeads = 3;
-constexpr int kProducts = kHeads + 8, kOfSource = 12, kOfCandidate = 14;
+constexpr int kProducts = kHeads + 10, kOfSource = 12, kOfCandidate = 14;
 constexpr int kMatches = kProducts + kOfSource + kOfCandidate;
 constexpr float kNever = kAges;  // the age of what has not happened
 
@@ -27,8 +27,21 @@ struct Sources {
   const Time* times;
 };
 
+// A node's mails come from several batches, so their mean outlasts a ring that one basket fills.
+KERNEL inline void mail_direction(const Mailbox& box, int64_t node, float* out, Lanes lanes) {
+  const Ring ring = box.ring(node);
+  lanes.each(box.width, [&](int64_t column) { out[column] = 0; });
+  for (int64_t place = 0; place < ring.filled; ++place) {
+    const float* const mail = box.at<float>(node, ring.slot(place));
+    lanes.each(box.width, [&](int64_t column) { out[column] += mail[column]; });
+  }
+  const float scale = 1 / (sqrtf(dot(out, out, box.width, lanes)) + 1e-3f);
+  lanes.each(box.width, [&](int64_t column) { out[column] *= scale; });
+}
+
 KERNEL inline void products(const float* vectors, const Mailbox& box, const float* mixed,
-                            int64_t source, int64_t candidate, float* out, Lanes lanes) {
+                            const float* taste, int64_t source, int64_t candidate, float* out,
+                            Lanes lanes) {
   const int64_t width = box.width;
   const float *const own = vectors + source * width, *const other = vectors + candidate * width;
   float found[kProducts];
@@ -41,17 +54,18 @@ KERNEL inline void products(const float* vectors, const Mailbox& box, const floa
   found[kHeads + 3] = found[0] * per_length / (other_length + 1e-3f);
 
   const Ring ring = box.ring(candidate);
-  float total = 0, most = 0, newest = 0, with_own = 0;
+  float total = 0, most = 0, newest = 0, with_own = 0, with_taste = 0;
   for (int64_t place = 0; place < ring.filled; ++place) {
     const float* const mail = box.at<float>(candidate, ring.slot(place));
     const float product = dot(mixed, mail, width, lanes) * per_length;
     total += product, most = place ? larger(most, product) : product;
     newest = place ? newest : product;
-    with_own += dot(own, mail, width, lanes);
+    with_own += dot(own, mail, width, lanes), with_taste += dot(taste, mail, width, lanes);
   }
   const float share = 1.f / larger<int64_t>(ring.filled, 1);
   found[kHeads + 4] = total * share, found[kHeads + 5] = most, found[kHeads + 6] = newest;
-  found[kHeads + 7] = with_own * share;
+  found[kHeads + 7] = with_own * share, found[kHeads + 8] = with_taste * share;
+  found[kHeads + 9] = dot(taste, other, width, lanes);
   if (!lanes.first()) return;
   for (int i = 0; i < kProducts; ++i) out[i] = found[i];
 }
@@ -140,6 +154,11 @@ Tensor ring_match(Tensor neighbors, Tensor neighbor_time, Tensor count, Tensor d
   const Time* const observed_at = data<Time>(newest);
   float* const out = data<float>(matches);
   const int64_t pairs = queries * columns;
+  const Buffer<float> buffer = run.buffer<float>(rows * box.width);
+  float* const tastes = buffer.data;
+  run.rows<float>(rows, box.slots * box.width, [=] KERNEL(int64_t row, Lanes lanes) {
+    mail_direction(box, sources.nodes[row], tastes + row * box.width, lanes);
+  });
   run.rows<float>(pairs, 16 * box.width, [=] KERNEL(int64_t pair, Lanes lanes) {
     const int64_t next = asked[smaller(pair + 2, pairs - 1)];
     lanes.prefetch(table + next * box.width, box.width * sizeof(float));
@@ -148,7 +167,8 @@ Tensor ring_match(Tensor neighbors, Tensor neighbor_time, Tensor count, Tensor d
     const int64_t query = pair / columns, row = row_of ? row_of[query] : query;
     const int64_t source = sources.nodes[row], candidate = asked[pair];
     float* const found = out + pair * kMatches;
-    products(table, box, sources.mixed + row * kHeads * box.width, source, candidate, found, lanes);
+    products(table, box, sources.mixed + row * kHeads * box.width, tastes + row * box.width, source,
+             candidate, found, lanes);
     in_source_ring(sources, row, slots, candidate, found + kProducts, lanes);
     const Time now = sources.times[row];
     const int64_t visible = fresh.before(now);

@@ -25,14 +25,15 @@ MOST_PERIODS, MOST_ASKED_AHEAD = 256, 100_000
 class RankedSample:
     """Ranks a sample of the test events among all destinations."""
 
-    def __init__(self, protocol: Protocol, replay: Replay, rng: np.random.Generator) -> None:
+    def __init__(self, protocol: Protocol, replay: Replay) -> None:
         count, scores = (
             protocol.split.end - protocol.split.validation_end,
             RANKED_PER_EVENT * len(protocol.stream),
         )
         affordable = min(scores, MOST_RANKED) // len(protocol.destinations)
         size = min(count, int(np.clip(affordable, *RANKED_EVENTS)))
-        rows = np.sort(rng.choice(count, size, replace=False))
+        rng = np.random.default_rng([protocol.seed, size])
+        self.rows = rows = np.sort(rng.choice(count, size, replace=False))
         against = protocol.ranking_negatives(MOST_RANKED // size)
         self._note = f"{size:,} of {count:,} test events, {against.description}"
         self._ranks: list[np.ndarray] = []

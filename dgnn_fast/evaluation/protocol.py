@@ -29,7 +29,7 @@ MAX_VALIDATION_EVENTS = 100_000
 LEAST_REPEATS = {"default": 0.05, "tgb": 0.05, "dyglib": 0.5}
 
 # One generator for each use, so that no draw depends on which others were made.
-_HOLD_OUT, _VALIDATION, _TEST, _RANKED = range(4)
+_HOLD_OUT, _VALIDATION, _TEST = range(3)
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ class Protocol:
             ranked = self.rank(self._branch(replay), against, batch)
             ranked["batched_mrr"] = self.rank(self._branch(replay), against, BATCH)["mrr"]
         elif not batch:
-            later.append(RankedSample(self, replay, self._rng(_RANKED)))
+            later.append(RankedSample(self, replay))
         if not batch:
             later.append(AskedAhead(self, replay, self._test_negatives[""].dst))
         found = self.discriminate(replay, batch) | ranked

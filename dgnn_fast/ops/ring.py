@@ -14,6 +14,7 @@ MATCHES = (
     *("attended_product", "newest_product", "mean_product", "own_product"),
     *("src_length", "dst_length", "cosine"),
     *("mail_mean", "mail_largest", "mail_newest", "own_mail_mean"),
+    *("mail_to_mail", "src_mail_product"),
     *("attention_on_dst", "sent_to_dst", "received_from_dst", "dst_place", "dst_met_age"),
     *("src_age_1", "src_age_4", "src_age_16", "src_sent_last"),
     *("usual_product", "src_events", "stream_age"),

@@ -171,6 +171,8 @@ def test_matches(device, slots, width, seed):
         back = [place for place, entry in enumerate(other) if entry[0] == src]
         ages = [math.log2(1 + (now - entry[2]) / 0.7) for entry in other] + [24] * 32
         mails, mask = ops.mailbox_read(mail, count, candidates[row, column][None])
+        taste = ops.mailbox_read(mail, count, nodes[row][None])[0][0].sum(0)
+        taste /= taste.norm() + 1e-3
         embedding, mails = mixed[row, 0], mails[mask]
         products = mails @ embedding / (embedding.norm() + 1e-3) if len(mails) else torch.zeros(1)
         sent, received = sum(own[place][1] for place in places), [not entry[1] for entry in other]
@@ -182,6 +184,7 @@ def test_matches(device, slots, width, seed):
             embedding @ vectors[dst] / (embedding.norm() + 1e-3) / (vectors[dst].norm() + 1e-3),
             *(products.mean(), products.max(), products[0]),
             (mails @ vectors[src]).sum() / max(len(mails), 1),
+            *((mails @ taste).sum() / max(len(mails), 1), taste @ vectors[dst]),
             weights[row, 0][ids[row] == dst].sum().sqrt(),
             *(math.log2(1 + sent), math.log2(1 + len(places) - sent)),
             *((1 / (1 + places[0]), own_codes[places[0]] // 2) if places else (0, 24)),

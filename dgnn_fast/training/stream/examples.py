@@ -18,7 +18,8 @@ from dgnn_fast.nn import PairHistory
 from dgnn_fast.predictors.stream.history import History, in_pieces
 from dgnn_fast.predictors.stream.links import FeatureReader
 
-MAX_EVENTS = 200_000  # A longer stream is replayed whole, and this many of its events are sampled.
+MAX_EVENTS = 80_000  # A longer stream is replayed whole, and this many of its events are sampled.
+RECENCY = 2
 PARTNERS, RANDOM = 3, 3
 # A negative is drawn from the destinations of each of these numbers of latest events.
 TRENDING = (256, 2048, 2048, 16384)
@@ -65,7 +66,9 @@ def collect_examples(
     """
     stranger, rows = pairs.num_nodes - 1, np.arange(first, len(train))
     if len(rows) > MAX_EVENTS:
-        rows = np.sort(rng.choice(rows, MAX_EVENTS, replace=False))
+        # Later events are likelier: they are more like those to come.
+        waits = rng.exponential(size=len(rows)) / np.linspace(0.05, 1, len(rows)) ** RECENCY
+        rows = np.sort(rows[np.argpartition(waits, MAX_EVENTS)[:MAX_EVENTS]])
     src, dst, time = train.src[rows], train.dst[rows], train.time[rows]
     partners = _latest_partners(History(pairs), train, rows)
     destinations = np.flatnonzero(touched(stranger, train.dst))

@@ -33,13 +33,13 @@ Logs = dict[str, dict[str, Any]]
 STAGE, FEATURE_STAGE = "history", "edge features"
 LEAST_GAIN = 0.002  # In validation AP; less is within the noise between two trainings.
 
-WIDTH = 128
-EPOCHS = 4
+WIDTH = 96
+EPOCHS = 3
 BATCH_EVENTS = 256
 LEAST_STEPS_PER_EPOCH = 64  # A short stream gets smaller batches.
 PEAK_RATE = 5e-3
 WARM_UP = 0.15
-WEIGHT_DECAY = 1.5
+WEIGHT_DECAY = 0.5
 RANKING_WEIGHT = 0.3
 STANDARDIZING_EVENTS = 8192
 
