@@ -189,6 +189,11 @@ class Settings:
         return key if key in NETWORKS or isinstance(key, type) else None
 
     @property
+    def has_network(self) -> bool:
+        """Whether any part of the model can run on a GPU."""
+        return self.snapshots or self.network is not None
+
+    @property
     def with_history(self) -> bool:
         by_default = self.network == "dgnn-mn" or self.model in ("history", "edgebank")
         return by_default if self.history is None else self.history

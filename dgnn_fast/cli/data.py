@@ -22,11 +22,12 @@ VersionOption = Annotated[
 
 
 def info(as_json: JsonOption = False) -> None:
-    """Show versions, compiled back ends, the vector level and the devices."""
+    """Show versions, compiled back ends, the vector level, the devices and each GPU's check."""
     import numpy as np
     import torch
 
     from dgnn_fast.ops import build_info
+    from dgnn_fast.runtime.verdict import gpu_verdicts
 
     gpus = [f"cuda:{n} ({torch.cuda.get_device_name(n)})" for n in range(torch.cuda.device_count())]
     facts = {
@@ -37,6 +38,7 @@ def info(as_json: JsonOption = False) -> None:
         **build_info(),
         "threads": torch.get_num_threads(),
         "devices": ["cpu", *gpus],
+        "gpu_check": gpu_verdicts() or None,
     }
     if as_json:
         return print_json(facts)

@@ -76,8 +76,4 @@ class PairScorer(torch.nn.Module):
 
     def forward(self, embeddings: Tensor, src_rows: Tensor, dst_rows: Tensor) -> Tensor:
         """Logits [n, candidates] for rows [n] and [n, candidates] of `embeddings`."""
-        return self.logits(self.sides(embeddings), src_rows, dst_rows)
-
-    def logits(self, sides: Tensor, src_rows: Tensor, dst_rows: Tensor) -> Tensor:
-        """The same from `self.sides(embeddings)`, for a caller that keeps those."""
-        return ops.pair_logits(sides, src_rows, dst_rows, self.weight, self.bias)
+        return ops.pair_logits(self.sides(embeddings), src_rows, dst_rows, self.weight, self.bias)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
+import torch
 
 from dgnn_fast.data import Events, FeatureEncoder
 from dgnn_fast.data.stream import Queries, Stream
@@ -34,6 +35,10 @@ class Predictor(Protocol):
 
     @property
     def has_embeddings(self) -> bool: ...
+
+    @property
+    def device(self) -> torch.device:
+        """Where its network is."""
 
     @property
     def horizon(self) -> float:

@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from dgnn_fast.data import Events
 from dgnn_fast.errors import InputError
 from dgnn_fast.predictors.base import Predictor, as_stream
 from dgnn_fast.predictors.snapshots.predictor import SnapshotPredictor
 from dgnn_fast.predictors.stream.predictor import StreamPredictor
 from dgnn_fast.runs.store import Run, RunFolder
-from dgnn_fast.runtime.device import choose_device
+from dgnn_fast.runtime.device import choose_device, same_or_auto
 from dgnn_fast.serving.classify import ClassifyCalls
 from dgnn_fast.serving.ingest import IngestCalls
 from dgnn_fast.serving.journal import Journal
@@ -61,7 +63,7 @@ class Model(RecommendCalls, ClassifyCalls, IngestCalls, FileCalls):
         cls, run: Run, device: str = "auto", model: Any = None, folder: RunFolder | None = None
     ) -> Model:
         """`model` is the user's own class, if the run was trained with one."""
-        name, state, place = run.settings["model"], run.state, choose_device(device)
+        name, state = run.settings["model"], run.state
         if name not in MODELS and not isinstance(model, type):
             raise InputError(
                 f"this run was trained with the class {name}, and a run imports no code; "
@@ -69,6 +71,8 @@ class Model(RecommendCalls, ClassifyCalls, IngestCalls, FileCalls):
             )
         if name in MODELS and model not in (None, name):
             raise InputError(f"this run was trained with our {name}; leave out --model")
+        settings = Settings(**run.settings | {"model": model or name})
+        place = choose_device(device, settings.has_network)
         predictor: Predictor = (
             StreamPredictor.from_state_dict(state["predictor"], place, model)
             if run.kind == "stream"
@@ -76,7 +80,7 @@ class Model(RecommendCalls, ClassifyCalls, IngestCalls, FileCalls):
         )
         schema = Schema.from_state_dict(state["schema"])
         return cls(
-            Settings(**run.settings | {"model": model or name}),
+            settings,
             schema,
             Watermark(schema.clock, **state["watermark"]),
             Journal(schema.undirected, predictor, state["journal"]),
@@ -93,7 +97,7 @@ class Model(RecommendCalls, ClassifyCalls, IngestCalls, FileCalls):
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
-            return Model.from_run, (self._as_run(), "auto", self.settings.model)
+            return _copy_of, (self._as_run(), str(self._predictor.device), self.settings.model)
 
     def __copy__(self) -> Model:
         return copy.deepcopy(self)  # Two models cannot share temporal state.
@@ -122,3 +126,7 @@ class Model(RecommendCalls, ClassifyCalls, IngestCalls, FileCalls):
         }
         kind = "snapshots" if self.settings.snapshots else "stream"
         return Run(kind, self.settings.as_dict(), self.metrics, state)
+
+
+def _copy_of(run: Run, device: str, model: Any) -> Model:
+    return Model.from_run(run, same_or_auto(torch.device(device)), model)

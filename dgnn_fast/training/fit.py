@@ -18,7 +18,7 @@ from dgnn_fast.errors import InputError
 from dgnn_fast.evaluation.metrics import PLOTTED
 from dgnn_fast.predictors.base import Predictor
 from dgnn_fast.runs.checkpoints import CheckpointHooks, check_same_job
-from dgnn_fast.runs.store import CHECKPOINTS, RunFolder
+from dgnn_fast.runs.store import RunFolder
 from dgnn_fast.runtime import ranks
 from dgnn_fast.runtime.device import choose_device
 from dgnn_fast.runtime.hooks import Hooks, PrefixedHooks
@@ -55,7 +55,7 @@ def fit(
     names = {item.name for item in fields(Settings)}
     settings = Settings(**{name: options.pop(name) for name in names & options.keys()})
     _check_request(settings, out, resume, overwrite, seeds)
-    hooks, device = hooks or Hooks(), choose_device(settings.device)
+    hooks, device = hooks or Hooks(), choose_device(settings.device, settings.has_network)
     folder = None if out is None else RunFolder(out)
     with ranks.session(device):
         writer = ranks.is_writer()
@@ -75,7 +75,7 @@ def fit(
 
             job = {**settings.as_dict(), "seeds": seeds, "data": events.fingerprint()}
             del job["device"]
-            if resume and folder.holds_run and not (folder.path / CHECKPOINTS).exists():
+            if resume and folder.holds_run and not folder.unfinished:
                 return _finished(folder, job, settings)
             job["processes"] = ranks.world_size()
             checkpoints = CheckpointHooks(folder, job, hooks, resume=resume, writer=writer)

@@ -52,6 +52,10 @@ class SnapshotPredictor:
         return self.encoder.inputs.feature_encoder
 
     @property
+    def device(self) -> torch.device:
+        return self.encoder.device
+
+    @property
     def reads_weights(self) -> bool:
         return self.encoder.inputs.weight_unit is not None
 

@@ -80,8 +80,13 @@ class NetworkScorer:
         network = self.network.eval()
         self._pending = Pending(self.blueprint.config["edge_dim"])
         self._undo: Undo | dict[str, Any] | None = None
-        cached = isinstance(network, EmbeddingModel)
-        self._sides = NodeCache(network.scorer.sides.bias) if cached else None  # type: ignore[union-attr,arg-type]
+        self._sides = None
+        if isinstance(network, EmbeddingModel):
+            # On the host, where a small score takes less time than a GPU needs to answer at all.
+            self._sides = NodeCache(network.scorer.sides.bias.cpu())
+            self._last_layer = [
+                p.detach().cpu() for p in (network.scorer.weight, network.scorer.bias)
+            ]
 
     @torch.no_grad()
     def reset(self) -> None:
@@ -162,11 +167,13 @@ class NetworkScorer:
         nodes = np.concatenate((queries.src[:, None], queries.dst), 1)
         found = sides.rows(
             nodes.ravel().tolist(),
-            lambda new: network.scorer.sides(network.embed(self._tensor(new))),
+            lambda new: to_device(
+                self._to_host(network.scorer.sides(network.embed(self._tensor(new))))
+            ),
         )
         rows = np.array(found).reshape(nodes.shape)
-        pairs = self._tensor(rows[:, 0]), self._tensor(rows[:, 1:])
-        return self._to_host(network.scorer.logits(sides.table, *pairs))
+        pairs = to_device(rows[:, 0]), to_device(rows[:, 1:])
+        return ops.pair_logits(sides.table, *pairs, *self._last_layer).numpy()
 
     @torch.no_grad()
     def _ask(self, events: Stream | None, queries: Queries, answer: Answer) -> Tensor:

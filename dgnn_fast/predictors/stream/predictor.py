@@ -22,7 +22,7 @@ from dgnn_fast.predictors.stream.history import History
 from dgnn_fast.predictors.stream.label_inputs import label_inputs
 from dgnn_fast.predictors.stream.links import LinkScorer
 from dgnn_fast.predictors.stream.network import NetworkScorer
-from dgnn_fast.runtime.device import seeded
+from dgnn_fast.runtime.device import CPU, seeded
 from dgnn_fast.settings import Settings
 
 
@@ -42,6 +42,10 @@ class StreamPredictor(LinkScorer):
     @property
     def reads_features(self) -> bool:
         return self.network is not None and self.edge_encoder.dim > 0
+
+    @property
+    def device(self) -> torch.device:
+        return CPU if self.network is None else self.network.device
 
     @property
     def has_embeddings(self) -> bool:
