@@ -35,11 +35,16 @@ def shortlist():
     sources = np.random.default_rng(0).choice(model.sources, SOURCES, replace=False)
 
     def best(**options):
-        return [dict(found).keys() for found in model.recommend(sources, exclude_seen=True, **options)]
+        return [
+            dict(found).keys() for found in model.recommend(sources, exclude_seen=True, **options)
+        ]
 
     exact = best(exact=True)
     for name, searched in (("with the vectors", links.SEARCHED), ("without", 0)):
-        with mock.patch.object(candidates, "RANK_ALL_UP_TO", 0), mock.patch.object(links, "SEARCHED", searched):
+        with (
+            mock.patch.object(candidates, "RANK_ALL_UP_TO", 0),
+            mock.patch.object(links, "SEARCHED", searched),
+        ):
             kept = [len(a & b) / 10 for a, b in zip(exact, best(), strict=True)]
         print(f"the shortlist keeps, {name}: {np.mean(kept):.1%}")
 

@@ -111,7 +111,12 @@ class Settings:
     )
     validation: float = _option(0.15, _share(), "The share that chooses the epoch.")
     test: float = _option(0.15, _share(0), "The share that gives the metrics; may be 0.")
-    refit: bool = _option(False, _SWITCH, "After testing, train on all the data.", _TRAINED)
+    refit: bool | None = _option(
+        None,
+        _SWITCH,
+        "After the test, learn from all the data; on but for --preset paper.",
+        _TRAINED,
+    )
     label_delay: str | float | None = _option(
         None, _DURATION, "How soon a label is known; makes earlier labels inputs. May be 0."
     )
@@ -167,11 +172,17 @@ class Settings:
                 raise InputError(f"{flag(item.name)} must be {rule.wanted}, not {value!r}")
             value = item.default if value is None else (rule.convert or rule.flag_type)(value)
             object.__setattr__(self, item.name, value)
-            if value != item.default and not self._acts(item.name):
+            if (
+                value != item.default
+                and (item.name, value) != ("refit", False)
+                and not self._acts(item.name)
+            ):
                 raise InputError(
                     f"{flag(item.name, value)} has no effect on --model {self.model_name}; "
                     f"leave it out, or choose --model {_either(item.metadata['models'])}"
                 )
+        if self.refit is None and self._acts("refit"):
+            object.__setattr__(self, "refit", self.preset != "paper")
         self._check_together()
 
     @property

@@ -109,4 +109,4 @@ def _parts(module: Any) -> Iterator[Any]:
 def _count_nodes(model: StreamModel, _: object) -> None:
     """Loading resizes the parts."""
     sizes = (len(rows) for part in model.states() for rows in part.rows())
-    model.num_nodes = next(sizes, model.num_nodes)
+    model.num_nodes = min(sizes, default=model.num_nodes)

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from dgnn_fast.predictors.labels.model import LabelModel
 
 
+# A training that refits hands on the weights that it tested under this key of its metrics.
+TESTED = "tested predictor"
+
+
 class Predictor(Protocol):
     """Takes node numbers and time offsets, checked and in order of time."""
 

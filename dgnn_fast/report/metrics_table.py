@@ -18,6 +18,8 @@ MEANINGS = {
     "new_pair_hits_at_10": "hits@10 of first meetings, among the nodes not yet met",
     "ahead_ap": "AP when asked up to a period ahead of the state",
     "map": "mean over snapshots of the AP over pairs",
+    "precision": "share of the rarest class's verdicts that are right",
+    "recall": "share of the rarest class that is found",
     "micro_f1": "share of labels predicted rightly",
     "macro_f1": "mean F1 of the classes",
     "minority_f1": "F1 of the rarest class",

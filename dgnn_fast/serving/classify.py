@@ -16,6 +16,7 @@ from dgnn_fast.predictors.labels.names import column_names, feature_names
 from dgnn_fast.runtime.budget import trial_copy
 from dgnn_fast.serving.query import QueryCalls, in_order_of_time
 from dgnn_fast.serving.schema import encode_features
+from dgnn_fast.serving.state import guarded
 
 
 class Reason(NamedTuple):
@@ -31,6 +32,7 @@ class ClassifyCalls(QueryCalls):
         labels = self._predictor.labels
         return self.schema.node_classes if labels and labels.fixed else self.schema.classes
 
+    @guarded
     def classify(
         self,
         src: Any,
@@ -42,10 +44,10 @@ class ClassifyCalls(QueryCalls):
     ) -> np.ndarray:
         """Probabilities [n, classes], in the order of `self.classes`, from the present state."""
         labels = self.check_labelled()
-        with self._lock:
-            asked = self._asked(src, dst, t, features, late)
-            return in_order_of_time(lambda r: labels.probabilities(ask(self._predictor, r)), asked)
+        asked = self._asked(src, dst, t, features, late)
+        return in_order_of_time(lambda r: labels.probabilities(ask(self._predictor, r)), asked)
 
+    @guarded
     def explain(
         self,
         src: Any,
@@ -59,11 +61,10 @@ class ClassifyCalls(QueryCalls):
         """For each row of `classify`, the `top` inputs that moved its answer most."""
         if not isinstance(top, int | np.integer) or top < 1:
             raise InputError(f"--top must be a whole number from 1, not {top!r}")
-        with self._lock:
-            asked = self._asked(src, dst, t, features, late)
-            order = np.argsort(asked.time, kind="stable")
-            _, reasons = self._answers(ask(self._predictor, asked[order]), top)
-            return [reasons[place] for place in np.argsort(order)]
+        asked = self._asked(src, dst, t, features, late)
+        order = np.argsort(asked.time, kind="stable")
+        _, reasons = self._answers(ask(self._predictor, asked[order]), top)
+        return [reasons[place] for place in np.argsort(order)]
 
     def classify_events(self, events: Events) -> np.ndarray:
         """Probabilities for the result of `read`, each event after the earlier ones, as in a test.
@@ -72,12 +73,12 @@ class ClassifyCalls(QueryCalls):
         """
         return self.explain_events(events, top=0)[0]
 
+    @guarded
     def explain_events(self, events: Events, top: int = 3) -> tuple[np.ndarray, list[list[Reason]]]:
         """`classify_events`, and the reasons for each answer."""
         if self.check_labelled().fixed:
             raise InputError("this run's labels belong to nodes; classify those, with --nodes")
-        with self._lock:
-            return self._answers(self._walk(events), top)
+        return self._answers(self._walk(events), top)
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """The class for each row of `classify`, by the cut that was chosen on validation."""

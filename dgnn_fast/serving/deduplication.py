@@ -142,8 +142,9 @@ class SeenEvents:
 
     def recent(self) -> Arrivals:
         """All that is held, once the rest of a block's last tie and late events have joined it."""
-        parts, self._parts = self._parts, []
-        self._keep_unless_covered(_joined(parts))
+        if len(self._parts) > 1:
+            parts, self._parts = self._parts, []
+            self._keep_unless_covered(_joined(parts))
         return self._parts[0]
 
     def state_dict(self) -> dict[str, Any]:

@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from dgnn_fast.data.ids import Side, as_list
-from dgnn_fast.data.stream import Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.serving.deduplication import id_hashes
 from dgnn_fast.serving.schema import broadcast, encode_features
-from dgnn_fast.serving.state import LiveState
+from dgnn_fast.serving.state import LiveState, guarded
 from dgnn_fast.serving.watermark import apply_late_policy
 
 _LATE_ADVICE = (
@@ -23,6 +22,7 @@ _NO_FEATURES = "this run compares features with each node's usual ones; give obs
 
 
 class IngestCalls(LiveState):
+    @guarded
     def observe(
         self,
         src: Any,
@@ -42,94 +42,108 @@ class IngestCalls(LiveState):
         or "clamp", for times before the newest. `max_gap` allows a longer pause than usual. An
         event with one of the `event_ids` already seen is a retry: only its label is taken.
         """
-        with self._lock:
-            schema, watermark, predictor = self.schema, self._watermark, self._predictor
-            (src, dst, stated), late = schema.rows(src, dst, t), self._late_policy(late)
-            count, required = len(stated), predictor.reads_features
-            encoded = encode_features(predictor.edge_encoder, features, count, required)
-            if labels is not None:
-                if not (predictor.labels and predictor.labels.earlier):
-                    raise InputError("this run takes no labels; train it with --label-delay")
-                labels = schema.class_numbers(labels, count)
-            if weights is not None:
-                weights = self._weights(weights, count)
-            ids = numbers = None
-            if event_ids is not None:
-                (given,) = broadcast(("event_ids",), (event_ids,), (as_list(event_ids),), count)
-                numbers = self._journal.numbers_of(ids := id_hashes(given))
-            # One new event in good time is the commonest call, and needs no sorting or sifting.
-            plain = (
-                count == 1 and stated[0] >= watermark.newest and (numbers is None or numbers[0] < 0)
+        schema, watermark, predictor = self.schema, self._watermark, self._predictor
+        (src, dst, stated), late = schema.rows(src, dst, t), self._late_policy(late)
+        count, required = len(stated), predictor.reads_features
+        encoded = encode_features(predictor.edge_encoder, features, count, required)
+        if labels is not None:
+            if not (predictor.labels and predictor.labels.earlier):
+                raise InputError("this run takes no labels; train it with --label-delay")
+            labels = schema.class_numbers(labels, count)
+        if weights is not None:
+            weights = self._weights(weights, count)
+        ids = numbers = None
+        if event_ids is not None:
+            (given,) = broadcast(("event_ids",), (event_ids,), (as_list(event_ids),), count)
+            numbers = self._journal.numbers_of(ids := id_hashes(given))
+        # One new event in good time is the commonest call, and needs no sorting or sifting.
+        plain = count == 1 and stated[0] >= watermark.newest and (numbers is None or numbers[0] < 0)
+        if late == "error" and not plain:  # A retry may be as old as it likes.
+            checked = stated if numbers is None else np.where(numbers < 0, stated, np.inf)
+            watermark.check_not_past(checked, _LATE_ADVICE)
+        if features is None and count and predictor.labels and predictor.labels.reads_features:
+            warnings.warn(_NO_FEATURES, stacklevel=2)
+
+        time, overdue, rows, taken = stated, 0, None, [labels, weights, ids]
+        if not plain:
+            rows = np.argsort(stated, kind="stable")
+            if ids is not None and numbers is not None:
+                rows = rows[((numbers < 0) & _first_of_each(ids, dst))[rows]]
+            rows, time, overdue = apply_late_policy(late, rows, stated, watermark.newest)
+            src, dst = ([keys[row] for row in rows.tolist()] for keys in (src, dst))
+            stated, encoded = stated[rows], encoded[rows]
+            taken = [None if column is None else column[rows] for column in taken]
+        if len(time):
+            watermark.check_gaps(
+                time, lambda at: f"row {at if rows is None else rows[at]}", max_gap
             )
-            if late == "error" and not plain:  # A retry may be as old as it likes.
-                checked = stated if numbers is None else np.where(numbers < 0, stated, np.inf)
-                watermark.check_not_past(checked, _LATE_ADVICE)
-            if features is None and count and predictor.labels and predictor.labels.reads_features:
-                warnings.warn(_NO_FEATURES, stacklevel=2)
+            columns = src, dst, time, encoded, stated, *taken
+            self._take_pieces(
+                len(time),
+                LiveState._take,
+                lambda rows: (
+                    columns if len(time) == 1 else [c if c is None else c[rows] for c in columns]
+                ),
+            )
+        if numbers is not None and rows is not None and labels is not None:
+            self._change(count, LiveState._take_labels, numbers, labels)
+        if overdue:
+            self._change(0, LiveState._count_late, late, overdue)
+        return len(time)
 
-            time, overdue, rows, taken = stated, 0, None, [labels, weights, ids]
-            if not plain:
-                rows = np.argsort(stated, kind="stable")
-                if ids is not None and numbers is not None:
-                    rows = rows[((numbers < 0) & _first_of_each(ids, dst))[rows]]
-                rows, time, overdue = apply_late_policy(late, rows, stated, watermark.newest)
-                src, dst = ([keys[row] for row in rows.tolist()] for keys in (src, dst))
-                stated, encoded = stated[rows], encoded[rows]
-                taken = [None if column is None else column[rows] for column in taken]
-            if len(time):
-                watermark.check_gaps(
-                    time, lambda at: f"row {at if rows is None else rows[at]}", max_gap
-                )
-                self._take(Stream(*schema.add_pairs(src, dst), time, encoded), stated, *taken)
-            if numbers is not None and rows is not None:
-                self._journal.relabel(numbers, labels)
-            self._count_late(late, overdue)
-            return len(time)
-
+    @guarded
     def update_nodes(
         self, nodes: Any, features: Any, t: Any = None, *, side: Side | None = None
     ) -> None:
         """A node event: these nodes have new raw features after `t`, by default the newest time."""
-        with self._lock:
-            time, side = self._edit_time("update_nodes", t), self.schema.side(side)
-            if (encoder := self._predictor.node_encoder) is None:
-                raise InputError("this run has no node features; train it with --node-features")
-            keys = self.schema.ids.convert(nodes, side)
-            encoded = encode_features(encoder, features, len(keys), True)
-            self._edit("update_nodes", time, self.schema.ids.add(keys, side), encoded)
+        time, side = self._edit_time("update_nodes", t), self.schema.side(side)
+        if (encoder := self._predictor.node_encoder) is None:
+            raise InputError("this run has no node features; train it with --node-features")
+        keys = self.schema.ids.convert(nodes, side)
+        encoded = encode_features(encoder, features, len(keys), True)
+        if keys:
+            self._change(len(keys), IngestCalls._update_nodes, time, list(keys), side, encoded)
 
+    @guarded
     def delete_edges(self, src: Any, dst: Any, t: Any = None) -> None:
         """Forget that these pairs have met, up to `t`."""
-        with self._lock:
-            time, ids = self._edit_time("delete_edges", t), self.schema.ids
-            ends = ids.lookup(src, "src"), ids.lookup(dst, "dst")
-            pairs = np.stack(broadcast(("src", "dst"), (src, dst), ends))
-            if (pairs := pairs[:, (pairs >= 0).all(0)]).size:
-                self._edit("delete_edges", time, *pairs)
-                self._journal.candidates.unlink(pairs, self._watermark.model_time(time))
+        time, ids = self._edit_time("delete_edges", t), self.schema.ids
+        ends = ids.lookup(src, "src"), ids.lookup(dst, "dst")
+        pairs = np.stack(broadcast(("src", "dst"), (src, dst), ends))
+        if (pairs := pairs[:, (pairs >= 0).all(0)]).size:
+            self._change(pairs.size, IngestCalls._delete_edges, time, pairs)
 
+    @guarded
     def delete_nodes(self, nodes: Any, t: Any = None, *, side: Side | None = None) -> None:
         """Forget these nodes' links up to `t`, and stop recommending them."""
-        with self._lock:
-            time = self._edit_time("delete_nodes", t)
-            numbers = self.schema.ids.lookup(nodes, self.schema.side(side))
-            if len(numbers := np.unique(numbers[numbers >= 0])):
-                self._edit("delete_nodes", time, numbers)
-                self._journal.candidates.delete(numbers, self._watermark.model_time(time))
+        time = self._edit_time("delete_nodes", t)
+        numbers = self.schema.ids.lookup(nodes, self.schema.side(side))
+        if len(numbers := np.unique(numbers[numbers >= 0])):
+            self._change(len(numbers), IngestCalls._delete_nodes, time, numbers)
 
+    @guarded
     def rewind(self, t: Any) -> None:
         """Accept times from `t` on again, after a wrong one was observed. No event is undone."""
-        with self._lock:
-            time, newest = self._one_time(t), self._watermark.newest
-            if time >= newest:
-                raise InputError(f"rewind needs a time before {self.schema.clock.format(newest)}")
-            self._rewind(time)
+        time, newest = self._one_time(t), self._watermark.newest
+        if time >= newest:
+            raise InputError(f"rewind needs a time before {self.schema.clock.format(newest)}")
+        self._change(0, LiveState._rewind, time)
+
+    def _update_nodes(self, time: float, keys: list[Any], side: Side, features: np.ndarray) -> None:
+        self._edit("update_nodes", time, self.schema.ids.add(keys, side), features)
+
+    def _delete_edges(self, time: float, pairs: np.ndarray) -> None:
+        self._edit("delete_edges", time, *pairs)
+        self._journal.candidates.unlink(pairs, self._watermark.model_time(time))
+
+    def _delete_nodes(self, time: float, nodes: np.ndarray) -> None:
+        self._edit("delete_nodes", time, nodes)
+        self._journal.candidates.delete(nodes, self._watermark.model_time(time))
 
     def _edit(self, method: str, time: float, *arguments: np.ndarray) -> None:
-        if len(arguments[0]):
-            self._make_room()
-            self._predictor.edit(method, self._watermark.model_time(time), *arguments)
-            self._watermark.newest = time
+        self._make_room()
+        self._predictor.edit(method, self._watermark.model_time(time), *arguments)
+        self._watermark.newest = time
 
     def _edit_time(self, method: str, t: Any) -> float:
         self._predictor.check_edit(method)

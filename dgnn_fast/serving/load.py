@@ -26,7 +26,9 @@ def editing(path: str | os.PathLike[str], device: str = "auto") -> Iterator[Mode
     """As `load`, with other writers kept waiting until the block ends."""
     folder = RunFolder(path)
     with folder.editing() as run:
-        yield _as_model(folder, run, device)
+        model = _as_model(folder, run, device)
+        model._recovers = False  # Its caller saves it only if all goes well.
+        yield model
 
 
 def evaluate_run(

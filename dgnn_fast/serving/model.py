@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+import pickle
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,8 @@ import torch
 
 from dgnn_fast.data import Events
 from dgnn_fast.errors import InputError
-from dgnn_fast.predictors.base import Predictor, as_stream
-from dgnn_fast.predictors.snapshots.predictor import SnapshotPredictor
-from dgnn_fast.predictors.stream.predictor import StreamPredictor
+from dgnn_fast.predictors.base import TESTED, Predictor, as_stream
+from dgnn_fast.predictors.loading import load_predictor
 from dgnn_fast.runs.store import Run, RunFolder
 from dgnn_fast.runtime.device import choose_device, same_or_auto
 from dgnn_fast.serving.classify import ClassifyCalls
@@ -23,6 +23,7 @@ from dgnn_fast.serving.journal import Journal
 from dgnn_fast.serving.provenance import Provenance
 from dgnn_fast.serving.recommend import RecommendCalls
 from dgnn_fast.serving.schema import Schema
+from dgnn_fast.serving.state import guarded
 from dgnn_fast.serving.update import FileCalls
 from dgnn_fast.serving.watermark import Watermark
 from dgnn_fast.settings import MODELS, Settings
@@ -56,6 +57,7 @@ class Model(RecommendCalls, ClassifyCalls, IngestCalls, FileCalls):
         journal.seen_events.add_file(journal.seen_events.total, events.event_ids)
         counts = {"events": len(events), "late_skipped": 0, "late_clamped": 0}
         schema, provenance = Schema.of(events), Provenance.of(job, events, settings, predictor)
+        provenance.tested = metrics.pop(TESTED, None)
         return cls(settings, schema, watermark, journal, predictor, counts, provenance, metrics)
 
     @classmethod
@@ -73,11 +75,7 @@ class Model(RecommendCalls, ClassifyCalls, IngestCalls, FileCalls):
             raise InputError(f"this run was trained with our {name}; leave out --model")
         settings = Settings(**run.settings | {"model": model or name})
         place = choose_device(device, settings.has_network)
-        predictor: Predictor = (
-            StreamPredictor.from_state_dict(state["predictor"], place, model)
-            if run.kind == "stream"
-            else SnapshotPredictor.from_state_dict(state["predictor"], place)
-        )
+        predictor = load_predictor(state["predictor"], settings, place)
         schema = Schema.from_state_dict(state["schema"])
         return cls(
             settings,
@@ -95,25 +93,34 @@ class Model(RecommendCalls, ClassifyCalls, IngestCalls, FileCalls):
         size = f"{self.counts['events']:,} events, {len(self.schema.ids):,} nodes"
         return f"Model({self.settings.model_name}, task {self.settings.task}, {size})"
 
+    @guarded
     def __reduce__(self) -> tuple[Any, ...]:
-        with self._lock:
-            return _copy_of, (self._as_run(), str(self._predictor.device), self.settings.model)
+        # Pickled here, since the state may change as soon as this call's turn is over.
+        run = pickle.dumps(self._as_run(), pickle.HIGHEST_PROTOCOL)
+        return _unpickled, (run, self._predictor.device, self.settings.model)
+
+    @guarded
+    def __deepcopy__(self, _: object) -> Model:
+        return self._restored(copy.deepcopy(self._as_run()))
 
     def __copy__(self) -> Model:
         return copy.deepcopy(self)  # Two models cannot share temporal state.
 
+    @guarded
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the run. Only `overwrite` replaces one that this model did not load or save."""
-        with self._lock:
-            folder = RunFolder(path)
-            self.save_in(self._folders.get(folder.path, folder), overwrite=overwrite)
+        folder = RunFolder(path)
+        self.save_in(self._folders.get(folder.path, folder), overwrite=overwrite)
 
+    @guarded
     def save_in(self, folder: RunFolder, *, overwrite: bool = False) -> None:
-        with self._lock:
-            folder.check_writable(overwrite=overwrite)
-            report = self.provenance.render(self.settings, self.metrics)
-            folder.save(self._as_run(), files={"report.html": report}, overwrite=overwrite)
-            self._folders[folder.path] = folder
+        folder.check_writable(overwrite=overwrite)
+        report = self.provenance.render(self.settings, self.metrics)
+        folder.save(self._as_run(), files={"report.html": report}, overwrite=overwrite)
+        self._folders[folder.path] = folder
+
+    def _restored(self, run: Run) -> Model:
+        return Model.from_run(run, str(self._predictor.device), self.settings.model)
 
     def _as_run(self) -> Run:
         state = {
@@ -128,5 +135,5 @@ class Model(RecommendCalls, ClassifyCalls, IngestCalls, FileCalls):
         return Run(kind, self.settings.as_dict(), self.metrics, state)
 
 
-def _copy_of(run: Run, device: str, model: Any) -> Model:
-    return Model.from_run(run, same_or_auto(torch.device(device)), model)
+def _unpickled(run: bytes, device: torch.device, model: Any) -> Model:
+    return Model.from_run(pickle.loads(run), same_or_auto(device), model)

@@ -25,6 +25,8 @@ class Provenance:
     profile: dict[str, Any]
     embedding: dict[str, Any] | None = None
     report: str | None = None
+    # Where the model was refitted: the predictor that was tested, without its temporal state.
+    tested: dict[str, Any] | None = None
 
     @classmethod
     def of(

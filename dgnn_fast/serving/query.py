@@ -11,30 +11,30 @@ from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.evaluation.clusters import cluster
 from dgnn_fast.serving.schema import broadcast
-from dgnn_fast.serving.state import LiveState
+from dgnn_fast.serving.state import LiveState, guarded
 
 
 class QueryCalls(LiveState):
+    @guarded
     def score(self, src: Any, dst: Any, t: Any, *, late: str | None = None) -> np.ndarray:
         """The probability [n] that each pair meets at `t`, as against a random destination."""
-        with self._lock:
-            src, dst, time = self._numbered(src, dst, t, late)
-            if not len(time):
-                return np.empty(0)
-            logits = in_order_of_time(self._predictor.logits, Queries(src, dst[:, None], time))
+        src, dst, time = self._numbered(src, dst, t, late)
+        if not len(time):
+            return np.empty(0)
+        logits = in_order_of_time(self._predictor.logits, Queries(src, dst[:, None], time))
         return np.exp(-np.logaddexp(0.0, -logits[:, 0], dtype=np.float64))
 
+    @guarded
     def embed(self, nodes: Any = None, *, side: Any = None) -> np.ndarray:
         """float32 [n, width] after all events so far; by default for `self.nodes` or a `side`."""
         if not self._predictor.has_embeddings:
             raise InputError(f"--model {self.settings.model_name} has no embeddings; train dgnn-mn")
-        with self._lock:
-            ids, numbers = self.schema.ids, np.arange(len(self.schema.ids))
-            if nodes is not None:
-                numbers = self.schema.numbers(nodes, self.schema.side(side))
-            elif side is not None and ids.bipartite:
-                numbers = numbers[ids.is_destination() == (self.schema.side(side) == "dst")]
-            return self._predictor.embed(numbers)
+        ids, numbers = self.schema.ids, np.arange(len(self.schema.ids))
+        if nodes is not None:
+            numbers = self.schema.numbers(nodes, self.schema.side(side))
+        elif side is not None and ids.bipartite:
+            numbers = numbers[ids.is_destination() == (self.schema.side(side) == "dst")]
+        return self._predictor.embed(numbers)
 
     def cluster(self, clusters: int, *, side: Any = None, seed: int = 0) -> np.ndarray:
         """A cluster number for each of `self.nodes`, by k-means on the embeddings."""

@@ -10,6 +10,7 @@ import numpy as np
 from dgnn_fast.data.stream import Queries
 from dgnn_fast.errors import InputError
 from dgnn_fast.serving.query import QueryCalls
+from dgnn_fast.serving.state import guarded
 
 CANDIDATES_PER_CALL = 1 << 15
 
@@ -21,11 +22,12 @@ class Recommendation(NamedTuple):
 
 class RecommendCalls(QueryCalls):
     @property
+    @guarded
     def sources(self) -> np.ndarray:
         """The ids that have been a source, less the deleted ones."""
-        with self._lock:
-            return self.schema.ids.names(self._journal.candidates.sources())
+        return self.schema.ids.names(self._journal.candidates.sources())
 
+    @guarded
     def recommend(
         self,
         src: Any,
@@ -43,52 +45,49 @@ class RecommendCalls(QueryCalls):
         and among very many destinations, only a shortlist is ranked, unless `exact`.
         """
         _check_count(k)
-        with self._lock:
-            ids, candidates, answers = self.schema.ids, self._journal.candidates, []
-            if among is not None:
-                among = list(among) if isinstance(among, set | frozenset) else among
-                given = np.array(list(dict.fromkeys(ids.convert(among, "dst"))), dtype=object)
-                numbers = ids.lookup(given, "dst")
-                numbers[numbers < 0] = len(ids) + 1  # A blank node, other than an unknown source's.
-            for source, time in zip(*self._sources(src, t), strict=True):
-                if among is None:
-                    likeliest = partial(self._predictor.likeliest, source, time)
-                    nodes = candidates.choose(
-                        source,
-                        time,
-                        k,
-                        exclude_partners=exclude_seen,
-                        exact=exact,
-                        likeliest=likeliest,
-                    )
-                else:
-                    seen = candidates.partners(source, time) if exclude_seen else numbers[:0]
-                    kept = ~np.isin(numbers, np.append(candidates.deleted(time), seen))
-                    nodes = numbers[kept]
-                best, shares = self._best(source, time, nodes, k)
-                names = ids.names(nodes[best]) if among is None else given[kept][best]
-                answers.append(list(map(Recommendation, names.tolist(), shares.tolist())))
+        ids, candidates, answers = self.schema.ids, self._journal.candidates, []
+        if among is not None:
+            among = list(among) if isinstance(among, set | frozenset) else among
+            given = np.array(list(dict.fromkeys(ids.convert(among, "dst"))), dtype=object)
+            numbers = ids.lookup(given, "dst")
+            numbers[numbers < 0] = len(ids) + 1  # A blank node, other than an unknown source's.
+        for source, time in zip(*self._sources(src, t), strict=True):
+            if among is None:
+                likeliest = partial(self._predictor.likeliest, source, time)
+                nodes = candidates.choose(
+                    source,
+                    time,
+                    k,
+                    exclude_partners=exclude_seen,
+                    exact=exact,
+                    likeliest=likeliest,
+                )
+            else:
+                seen = candidates.partners(source, time) if exclude_seen else numbers[:0]
+                kept = ~np.isin(numbers, np.append(candidates.deleted(time), seen))
+                nodes = numbers[kept]
+            best, shares = self._best(source, time, nodes, k)
+            names = ids.names(nodes[best]) if among is None else given[kept][best]
+            answers.append(list(map(Recommendation, names.tolist(), shares.tolist())))
         return answers[0] if len(answers) == 1 and np.ndim(src) == np.ndim(t) == 0 else answers
 
+    @guarded
     def similar(self, node: Any, k: int = 10, *, side: Any = None) -> list[Recommendation]:
         """The `k` nodes of the same side whose embeddings are nearest, as (node, cosine)."""
         _check_count(k)
-        with self._lock:
-            ids, side = self.schema.ids, self.schema.side(side)
-            if np.ndim(node) or (own := ids.lookup(node, side)[0]) < 0:
-                advice = '; for a destination, pass side="dst"' * (ids.bipartite and side == "src")
-                raise InputError(f"{node!r} is not a node that this model has seen{advice}")
-            vectors, nodes = self.embed(side=side), np.arange(len(ids))
-            if ids.bipartite:
-                nodes = nodes[ids.is_destination() == (side == "dst")]
-            lengths, place = np.linalg.norm(vectors, axis=1).clip(1e-12), nodes.searchsorted(own)
-            cosines = vectors @ vectors[place] / (lengths * lengths[place])
-            left_out = np.append(self._journal.candidates.deleted(np.inf), own)
-            others = np.flatnonzero(~np.isin(nodes, left_out))
-            best = others[_top(cosines[others], k)]
-            return list(
-                map(Recommendation, ids.names(nodes[best]).tolist(), cosines[best].tolist())
-            )
+        ids, side = self.schema.ids, self.schema.side(side)
+        if np.ndim(node) or (own := ids.lookup(node, side)[0]) < 0:
+            advice = '; for a destination, pass side="dst"' * (ids.bipartite and side == "src")
+            raise InputError(f"{node!r} is not a node that this model has seen{advice}")
+        vectors, nodes = self.embed(side=side), np.arange(len(ids))
+        if ids.bipartite:
+            nodes = nodes[ids.is_destination() == (side == "dst")]
+        lengths, place = np.linalg.norm(vectors, axis=1).clip(1e-12), nodes.searchsorted(own)
+        cosines = vectors @ vectors[place] / (lengths * lengths[place])
+        left_out = np.append(self._journal.candidates.deleted(np.inf), own)
+        others = np.flatnonzero(~np.isin(nodes, left_out))
+        best = others[_top(cosines[others], k)]
+        return list(map(Recommendation, ids.names(nodes[best]).tolist(), cosines[best].tolist()))
 
     def _best(self, source: int, time: float, nodes: np.ndarray, k: int) -> tuple[Any, np.ndarray]:
         """The places of the best nodes, and their shares."""

@@ -15,18 +15,25 @@ EVENTS_PER_CHANGE = 32
 # A new backup is due after this many, or one for so many bytes of the last, if that is more.
 LEAST_LOGGED_EVENTS, BYTES_PER_LOGGED_EVENT = 1 << 19, 256
 
-Change = tuple[Callable[..., Any], tuple[Any, ...]]
+# A function of the model, its other arguments, and the count of events once it is made.
+Change = tuple[Callable[..., Any], tuple[Any, ...], int]
 
 
 class Backup:
     """Kernels write in place and cannot be undone, so a torn state is built again instead."""
 
-    def __init__(self, state: Any) -> None:
+    def __init__(self, state: Any, events: int) -> None:
+        self._events = events
         self._file = SpooledTemporaryFile(BACKUP_BYTES_IN_MEMORY)  # noqa: SIM115
         pickle.dump(state, self._file, pickle.HIGHEST_PROTOCOL)
         self._file.flush()
         self.room = max(LEAST_LOGGED_EVENTS, self._file.tell() // BYTES_PER_LOGGED_EVENT)
         self.log: list[Change] = []
+
+    @property
+    def events(self) -> int:
+        """How many a model that is built from this will have seen."""
+        return self.log[-1][2] if self.log else self._events
 
     def state(self) -> Any:
         self._file.seek(0)

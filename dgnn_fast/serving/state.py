@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -14,9 +16,32 @@ from dgnn_fast.errors import InputError
 from dgnn_fast.predictors.base import Predictor, as_stream
 from dgnn_fast.serving.journal import Journal
 from dgnn_fast.serving.provenance import Provenance
+from dgnn_fast.serving.recovery import EVENTS_PER_CHANGE, LIVE_MODELS, Backup
 from dgnn_fast.serving.schema import SPARE_NODES, Schema
 from dgnn_fast.serving.watermark import Watermark
 from dgnn_fast.settings import LATE_POLICIES, Settings
+
+EVENTS_PER_PIECE = 1 << 16  # A long call is taken in so many at a time, each whole or not at all.
+_CHANGING = ("schema", "_watermark", "_journal", "_predictor", "_counts", "_room")
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def guarded(method: Method) -> Method:
+    """Calls take turns, and each starts from a sound state, whatever became of the last."""
+
+    @wraps(method)
+    def call(self: LiveState, *arguments: Any, **keywords: Any) -> Any:
+        with self._lock:
+            if self._torn:
+                self._recover()
+            try:
+                return method(self, *arguments, **keywords)
+            except BaseException as error:  # Even a query may have been tidying the state.
+                self._torn |= self._backup is not None and not isinstance(error, InputError)
+                raise
+
+    return cast(Method, call)
 
 
 @dataclass(eq=False, repr=False)
@@ -35,32 +60,37 @@ class LiveState:
         self._lock = threading.RLock()
         self._room = 0
         self._make_room()
+        self._backup: Backup | None = None
+        self._torn, self._recovers = False, True
+        LIVE_MODELS.add(self)
 
     @property
+    @guarded
     def nodes(self) -> np.ndarray:
         """Every known id, in order of first appearance."""
-        with self._lock:
-            return self.schema.ids.names()
+        return self.schema.ids.names()
 
     @property
+    @guarded
     def sides(self) -> np.ndarray | None:
         """For a bipartite graph, "src" or "dst" for each of `nodes`."""
-        with self._lock:
-            ids = self.schema.ids
-            return np.where(ids.is_destination(), "dst", "src") if ids.bipartite else None
+        ids = self.schema.ids
+        return np.where(ids.is_destination(), "dst", "src") if ids.bipartite else None
 
     @property
+    @guarded
     def last_time(self) -> int | float:
         """The newest time observed, as a number in the user's unit; dates as Unix seconds."""
         return self.schema.clock.number(self._watermark.newest)
 
     @property
+    @guarded
     def now(self) -> int | float:
         """The data's next step: one usual gap, or the next snapshot, after the newest time."""
-        with self._lock:
-            return self._watermark.just_after(self._predictor.horizon)
+        return self._watermark.just_after(self._predictor.horizon)
 
     @property
+    @guarded
     def counts(self) -> dict[str, int]:
         """`events` taken in, training included, and the `late_skipped` and `late_clamped`."""
         return dict(self._counts)
@@ -74,10 +104,57 @@ class LiveState:
     def late(self, policy: str) -> None:
         self.settings = replace(self.settings, late=policy)
 
+    @guarded
     def read(self, data: Any, **options: Any) -> Events:
         """Read later input as the training data was read, in this model's node numbers."""
-        with self._lock:
-            return self.schema.read(data, **options)
+        return self.schema.read(data, **options)
+
+    def _change(self, weight: int, change: Callable[..., Any], *arguments: Any) -> Any:
+        """Make `change(self, *arguments)` whole or not at all. `weight` is its size, in events.
+
+        It may be made again after an interruption, so nothing else may alter the arguments.
+        """
+        if not self._recovers:
+            return change(self, *arguments)
+        if (backup := self._backup) is None or backup.room < 0:
+            backup = self._backup = Backup(self._as_run(), self._counts["events"])
+        self._torn = True
+        result = change(self, *arguments)
+        backup.room -= weight + EVENTS_PER_CHANGE
+        backup.log.append((change, arguments, self._counts["events"]))
+        self._torn = False
+        return result
+
+    def _take_pieces(
+        self, count: int, change: Callable[..., None], piece: Callable[[slice], Any], extra: int = 0
+    ) -> None:
+        """`_change` for each piece of so many events, in order of time."""
+        first = self._counts["events"]
+        try:
+            for start in range(0, count, EVENTS_PER_PIECE):
+                size = min(count - start, EVENTS_PER_PIECE)
+                self._change(size + extra * (not start), change, *piece(slice(start, start + size)))
+        except BaseException as error:
+            taken = (self._backup.events if self._backup else first) - first
+            error.add_note(
+                f"The model is sound, and took in the first {taken:,} of {count:,} new events, in "
+                "order of time. Give the same rows to update() to take in the rest."
+            )
+            raise
+
+    def _recover(self) -> None:
+        assert self._backup is not None
+        sound = self._restored(self._backup.state())
+        for change, arguments, _ in self._backup.log:
+            change(sound, *arguments)
+        vars(self).update({name: vars(sound)[name] for name in _CHANGING})
+        self._torn = False
+
+    def _as_run(self) -> Any:
+        raise NotImplementedError
+
+    def _restored(self, run: Any) -> LiveState:
+        raise NotImplementedError
 
     def _make_room(self) -> None:
         if (needed := len(self.schema.ids) + SPARE_NODES) > self._room:
@@ -85,9 +162,18 @@ class LiveState:
             self._room = needed
 
     def _take(
-        self, events: Stream, stated_time: np.ndarray, labels: Any, weights: Any, ids: Any
+        self,
+        src: list[Any],
+        dst: list[Any],
+        time: np.ndarray,
+        features: np.ndarray,
+        stated_time: np.ndarray,
+        labels: Any,
+        weights: Any,
+        ids: Any,
     ) -> None:
         """Take in checked, sorted events. `stated_time` is from before any clamping."""
+        events = Stream(*self.schema.add_pairs(src, dst), time, features)
         self._make_room()
         newest = events.time[-1]
         if self._watermark.anchor is not None:
@@ -98,7 +184,8 @@ class LiveState:
     def _extend(self, events: Events, stated_time: np.ndarray) -> None:
         """`_take` for a file that was read like the run's own. Its new ids join the run's."""
         known, newest = len(self.schema.ids), events.time[-1]
-        self.schema.ids = events.ids
+        if events.num_nodes > known:
+            self.schema.ids = events.ids.copy()
         self._make_room()
         events = self._in_model_time(events, self._watermark.model_time(events.time))
         self._predictor.extend(events, known)
@@ -131,5 +218,7 @@ class LiveState:
         self._counts["events"] += len(stated_time)
 
     def _count_late(self, late: str, count: int) -> None:
-        if count:
-            self._counts["late_skipped" if late == "skip" else "late_clamped"] += count
+        self._counts["late_skipped" if late == "skip" else "late_clamped"] += count
+
+    def _take_labels(self, numbers: np.ndarray, labels: np.ndarray) -> tuple[int, int]:
+        return self._journal.relabel(numbers, labels)

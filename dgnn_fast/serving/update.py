@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,9 +13,10 @@ import numpy as np
 from dgnn_fast.data import Events
 from dgnn_fast.errors import InputError
 from dgnn_fast.evaluation.metrics import PLOTTED
+from dgnn_fast.predictors.loading import load_predictor
 from dgnn_fast.runtime.budget import trial_copy
 from dgnn_fast.serving.deduplication import REMEMBERED_EVENTS
-from dgnn_fast.serving.state import LiveState
+from dgnn_fast.serving.state import LiveState, guarded
 from dgnn_fast.serving.watermark import Watermark, apply_late_policy
 from dgnn_fast.settings import LABEL_TASKS
 
@@ -35,6 +37,7 @@ class Update:
 
 
 class FileCalls(LiveState):
+    @guarded
     def update(
         self,
         data: Any,
@@ -48,46 +51,51 @@ class FileCalls(LiveState):
 
         The label of such a row is taken in, if the run was trained with `label_delay`.
         """
-        with self._lock:
-            events, watermark = self.read(data, **options), replace(self._watermark)
-            hashes, late = self._hashes(events), self._late_policy(late)
-            seen, doubtful, numbers = self._journal.seen_events.match(
-                events.time, hashes, events.event_ids
-            )
-            rows = np.flatnonzero(~seen & ~doubtful)
-            if rewind := bool(rewind and len(rows) and events.time[rows[0]] < watermark.newest):
-                watermark.rewind(float(events.time[rows[0]]))
-            rows, time, overdue = apply_late_policy(late, rows, events.time, watermark.newest)
-            advice = "--late skip leaves them out"
-            if late != "skip":
-                _refuse(events, doubtful, _TOO_OLD, f"start the file later; {advice}")
-            if late == "error":
-                advice += ", --late clamp takes them at that time, and --rewind sets the clock back"
-                _refuse(
-                    events, ~seen & (events.time < watermark.newest), _before(watermark), advice
-                )
+        events, watermark = self.read(data, **options), replace(self._watermark)
+        hashes, late = self._hashes(events), self._late_policy(late)
+        seen, doubtful, numbers = self._journal.seen_events.match(
+            events.time, hashes, events.event_ids
+        )
+        rows = np.flatnonzero(~seen & ~doubtful)
+        if rewind := bool(rewind and len(rows) and events.time[rows[0]] < watermark.newest):
+            watermark.rewind(float(events.time[rows[0]]))
+        rows, time, overdue = apply_late_policy(late, rows, events.time, watermark.newest)
+        advice = "--late skip leaves them out"
+        if late != "skip":
+            _refuse(events, doubtful, _TOO_OLD, f"start the file later; {advice}")
+        if late == "error":
+            advice += ", --late clamp takes them at that time, and --rewind sets the clock back"
+            _refuse(events, ~seen & (events.time < watermark.newest), _before(watermark), advice)
 
-            overdue += int(doubtful.sum())
-            skipped, known = overdue * (late == "skip"), len(self.schema.ids)
-            if len(rows):
-                watermark.check_gaps(time, lambda _: "an event", max_gap)
-            labelled = 0 if events.labels is None else self._relabel(numbers, events.labels, seen)
-            if len(rows):
-                if rewind:
-                    self._rewind(watermark.newest)
-                self._extend(replace(events[rows], time=time), events.time[rows])
-                self._count_late(late, overdue)
-                if not skipped:
-                    self._journal.seen_events.add_file(int(hashes.sum()), events.event_ids)
-            new_nodes, clamped = len(self.schema.ids) - known, overdue - skipped
-            return Update(
-                len(rows), int(seen.sum()), skipped, clamped, new_nodes, events.summary, labelled
+        overdue += int(doubtful.sum())
+        skipped, known = overdue * (late == "skip"), len(self.schema.ids)
+        if len(rows):
+            watermark.check_gaps(time, lambda _: "an event", max_gap)
+        labelled = 0 if events.labels is None else self._relabel(numbers, events.labels, seen)
+        if len(rows):
+            if rewind:
+                self._change(0, LiveState._rewind, watermark.newest)
+            self._take_pieces(
+                len(rows),
+                LiveState._extend,
+                lambda part: (
+                    replace(events[rows[part]], time=time[part]),
+                    events.time[rows[part]],
+                ),
+                extra=4 * events.num_nodes,  # The log keeps their ids.
             )
+            whole = None if skipped else (int(hashes.sum()), events.event_ids)
+            self._change(len(events), FileCalls._finish_file, late, overdue, whole)
+        new_nodes, clamped = len(self.schema.ids) - known, overdue - skipped
+        return Update(
+            len(rows), int(seen.sum()), skipped, clamped, new_nodes, events.summary, labelled
+        )
 
     def evaluate(self, data: Any, *, protocol: str | None = None, **options: Any) -> dict[str, Any]:
         """Test metrics on the training data or on newer events. The model stays as it is."""
         return self._evaluate(data, protocol, options, trial_copy)
 
+    @guarded
     def _evaluate(
         self, data: Any, protocol: str | None, options: dict[str, Any], copy: Callable[[Any], Any]
     ) -> dict[str, Any]:
@@ -96,27 +104,36 @@ class FileCalls(LiveState):
             raise InputError("--protocol is about links, and this run is tested on its labels")
         if (settings.protocol == "dyglib") != (self.settings.protocol == "dyglib"):
             raise InputError("dyglib holds nodes out of training; choose --protocol when you train")
-        with self._lock:
-            if not len(events := self.read(data, **options)):
-                raise InputError("the data holds no events to test on")
-            hashes, tested = self._hashes(events), self._predictor.tested_part()
-            if self._journal.seen_events.is_first_file(hashes):
-                if settings.refit or not settings.test:
-                    why = "with --refit" if settings.refit else "with --test 0"
-                    raise InputError(
-                        f"this run was trained {why}, so only newer events can test it"
-                    )
-                events = _without_later_nodes(events, self.provenance.profile["nodes"])
-                part = "the test part of the training data"
-                result = copy(tested).retest(events, settings)
+        if not len(events := self.read(data, **options)):
+            raise InputError("the data holds no events to test on")
+        hashes = self._hashes(events)
+        if self._journal.seen_events.is_first_file(hashes):
+            if not settings.test or (settings.refit and self.provenance.tested is None):
+                why = "with --refit by release 0.1.0" if settings.test else "with --test 0"
+                raise InputError(f"this run was trained {why}, so only newer events can test it")
+            events = _without_later_nodes(events, self.provenance.profile["nodes"])
+            part = "the test part of the training data"
+            if (saved := self.provenance.tested) is None:
+                result = copy(self._predictor.tested_part()).retest(events, settings)
             else:
-                newer = self._unseen(events, hashes)
-                newer = self._in_model_time(newer, self._watermark.model_time(newer.time))
-                part, known = f"{len(newer):,} newer events", len(self.schema.ids)
-                destinations = self._journal.candidates.destinations()
-                result = copy(tested).test_later(newer, settings, known, destinations)
+                result = load_predictor(deepcopy(saved), settings, self._predictor.device).retest(
+                    events, settings
+                )
+        else:
+            newer = self._unseen(events, hashes)
+            newer = self._in_model_time(newer, self._watermark.model_time(newer.time))
+            part, known = f"{len(newer):,} newer events", len(self.schema.ids)
+            destinations = self._journal.candidates.destinations()
+            result = copy(self._predictor.tested_part()).test_later(
+                newer, settings, known, destinations
+            )
         result["test"] = {k: value for k, value in result["test"].items() if k not in PLOTTED}
         return {"part": part, **result, "model": settings.model_name, "summary": events.summary}
+
+    def _finish_file(self, late: str, overdue: int, whole: tuple[int, Any] | None) -> None:
+        self._count_late(late, overdue)
+        if whole:
+            self._journal.seen_events.add_file(*whole)
 
     def _unseen(self, events: Events, hashes: np.ndarray) -> Events:
         seen, doubtful, _ = self._journal.seen_events.match(events.time, hashes, events.event_ids)
@@ -128,7 +145,9 @@ class FileCalls(LiveState):
         return events[np.flatnonzero(~seen)]
 
     def _relabel(self, numbers: np.ndarray, labels: np.ndarray, seen: np.ndarray) -> int:
-        added, too_old = self._journal.relabel(numbers[seen], labels[seen])
+        added, too_old = self._change(
+            len(seen), LiveState._take_labels, numbers[seen], labels[seen]
+        )
         if too_old:
             logger.warning(f"{too_old:,} labels are of events too old to be given one, and unused.")
         if (model := self._predictor.labels) and not model.earlier and (labels[seen] >= 0).any():

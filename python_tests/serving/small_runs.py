@@ -24,13 +24,13 @@ KINDS = {
         "learning_rate": 0.03,
         "refit": True,
     },
+    "tgn": {**NETWORK, "model": "tgn", "mails": None},
     "history": {"model": "history", "epochs": 1},
     "edgebank": {"model": "edgebank"},
     "edge labels": {**NETWORK, "task": "edge", "label_delay": 3},
     "snapshots": SNAPSHOTS,
     "snapshot labels": {**SNAPSHOTS, "task": "edge", "label_delay": 0},
 }
-TESTED_KINDS = [kind for kind, options in KINDS.items() if not options.get("refit")]
 
 
 def messages(count=560, seed=0):

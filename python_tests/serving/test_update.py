@@ -14,7 +14,6 @@ from python_tests.serving.small_runs import (
     FUTURE,
     KINDS,
     PAST,
-    TESTED_KINDS,
     assert_close,
     messages,
     observe,
@@ -110,7 +109,7 @@ def test_a_complete_export_is_verified_however_it_arrived(calls):
     assert not held.match(time, hashes[:-1] + np.uint64(1))[0].any()
 
 
-@pytest.mark.parametrize("kind", TESTED_KINDS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_evaluating_the_training_data_repeats_the_figures_of_training(kind):
     model = trained(kind)
     observe(model, FUTURE)
@@ -130,7 +129,7 @@ def test_evaluating_newer_events_leaves_out_those_seen(kind):
         model.evaluate(PAST[100:])
 
 
-@pytest.mark.parametrize("kind", TESTED_KINDS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_saved_run_is_tested_as_a_loaded_one_is(kind, tmp_path):
     model = trained(kind)
     model.save(tmp_path)

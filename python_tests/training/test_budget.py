@@ -7,7 +7,7 @@ from dgnn_fast.predictors.stream.blueprint import Blueprint
 from dgnn_fast.runtime import budget as memory
 from dgnn_fast.settings import Settings
 from dgnn_fast.training.stream import budget as stream_memory
-from python_tests.serving.small_runs import PAST, TESTED_KINDS, trained
+from python_tests.serving.small_runs import KINDS, PAST, trained
 
 
 def leave(monkeypatch, host, gpu=0):
@@ -40,7 +40,7 @@ def test_each_process_on_a_machine_counts(monkeypatch):
         memory.check_fits("it", {"shrink": 2 * 10**9})
 
 
-@pytest.mark.parametrize("kind", TESTED_KINDS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_test_with_no_room_for_its_copy_is_refused(kind, monkeypatch):
     model = trained(kind)
     leave(monkeypatch, 1000)

@@ -167,6 +167,8 @@ def _record(events: Events, layout: Layout) -> dict[str, Any]:
         "has_header": layout.table.has_header,
         "column_names": [column.name for column in layout.table.columns],
         "features": [column.name for column in layout.features] or list(events.features.names),
+        "features_named": layout.options.features is not None
+        or "feature" in (layout.options.columns or ()),
         "feature_names": list(events.features.names),
         "categories": list(events.features.levels),
         "named_categories": layout.options.categories,

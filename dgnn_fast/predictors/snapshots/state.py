@@ -115,18 +115,17 @@ class SnapshotState:
             yield self.everything(), np.flatnonzero(later)
 
     def state_dict(self) -> dict[str, Any]:
-        assert self.open is not None
         return {
             "timeline": asdict(self.timeline),
             "history": self.history.state_dict(),
-            "open": self.open.state_dict(),
+            "open": self.open and self.open.state_dict(),
         }
 
     @classmethod
     def from_state_dict(cls, saved: dict[str, Any], encoder: Encoder) -> SnapshotState:
         state = cls(encoder, Timeline(**saved["timeline"]))
         state.history = History.from_state_dict(saved["history"])
-        state.open = Period.from_state_dict(saved["open"])
+        state.open = saved["open"] and Period.from_state_dict(saved["open"])
         return state
 
     def _close(self, history: History, period: Period) -> None:

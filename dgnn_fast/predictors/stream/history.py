@@ -12,7 +12,7 @@ from torch import Tensor
 from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.nn import PairHistory
 from dgnn_fast.nn.pair_history import EVENTS_PER_UPDATE
-from dgnn_fast.ops.pair_history import pair_history_advance, pair_history_query
+from dgnn_fast.ops.pair_history import Field, pair_history_advance, pair_history_query
 from dgnn_fast.predictors.stream.profiles import EdgeProfiles, Triple
 
 # Few enough that a piece's features and hidden layers stay in the cache.
@@ -47,6 +47,20 @@ class History:
     def reset(self) -> None:
         for module in self._modules().values():
             module.reset()
+
+    def shrink(self) -> None:
+        """`reset`, and give up all room."""
+        header = self.pairs.state.header
+        self.pairs = PairHistory(
+            0,
+            time_scales=header.view(torch.float64)[Field.TIME_SCALES : Field.COUNTERS].tolist(),
+            max_pairs=int(header[Field.MAX_PAIRS]),
+            undirected=bool(header[Field.UNDIRECTED]),
+        )
+        if self.profiles:
+            self.profiles = EdgeProfiles(
+                0, self.profiles.projection, bool(self.profiles.undirected)
+            )
 
     def grow(self, num_nodes: int) -> None:
         self.pairs.grow(num_nodes)

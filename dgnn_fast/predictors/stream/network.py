@@ -18,7 +18,7 @@ from dgnn_fast.errors import InputError
 from dgnn_fast.models.base import Batch, StreamModel
 from dgnn_fast.models.embedding import EmbeddingModel
 from dgnn_fast.models.undo import Undo
-from dgnn_fast.nn import RecentNeighbors
+from dgnn_fast.nn import NodeFeatures, RecentNeighbors
 from dgnn_fast.predictors.stream.blueprint import Blueprint
 from dgnn_fast.predictors.stream.cache import MAX_IDS, NodeCache
 from dgnn_fast.predictors.stream.pending import Pending
@@ -80,6 +80,7 @@ class NetworkScorer:
         network = self.network.eval()
         self._pending = Pending(self.blueprint.config["edge_dim"])
         self._undo: Undo | dict[str, Any] | None = None
+        self._previewed = False  # An interrupted preview has its undo, but is not whole.
         self._sides = None
         if isinstance(network, EmbeddingModel):
             # On the host, where a small score takes less time than a GPU needs to answer at all.
@@ -101,6 +102,14 @@ class NetworkScorer:
             with seeded(size, self.device):
                 self.network.grow(size)
             self.network.num_nodes = size
+
+    def shrink(self) -> None:
+        """`reset`, and give up the rows of nodes where `grow` can make them again."""
+        self.reset()
+        if isinstance(self.blueprint.network, str):
+            for part in self.network.states():
+                if not isinstance(part, NodeFeatures):
+                    part._resize(0)
 
     def advance(
         self, events: Stream | None, queries: Queries | None = None, *, ranking: bool = False
@@ -196,7 +205,7 @@ class NetworkScorer:
             return reuse
 
         pending = self._pending
-        if queries.time[0] <= pending.newest:
+        if queries.time[0] <= pending.newest or not self._previewed:
             self._roll_back()
         self._walk(events, serve)
         unobserved = pending.events()
@@ -238,11 +247,12 @@ class NetworkScorer:
         pending = self._pending
         if time <= pending.newest or not pending.would_close(self.batch_size):
             return self._roll_back()
-        if self._undo is None:
+        if not self._previewed:
+            self._roll_back()
             if preview_only:
                 return
             self._commit(pending.events(), pending.edits)
-        self._undo = None
+        self._undo, self._previewed = None, False
         pending.take()
 
     @torch.no_grad()
@@ -257,8 +267,9 @@ class NetworkScorer:
     @torch.no_grad()
     def _preview(self) -> None:
         pending, network = self._pending, self.network
-        if self._undo is not None or not (len(pending) or pending.edits):
+        if self._previewed or not (len(pending) or pending.edits):
             return
+        self._roll_back()
         if (nodes := network.reach(self._batch(pending.events()))) is None:
             self._undo = copy.deepcopy(network.state_dict())
         else:
@@ -266,18 +277,19 @@ class NetworkScorer:
             nodes = torch.cat([nodes, *map(self._tensor, pending.edited_nodes())]).unique()
             self._undo.keep(nodes, *(rows for part in network.states() for rows in part.rows()))
         self._commit(pending.events(), pending.edits)
-        network.undo = None
+        network.undo, self._previewed = None, True
 
     def _roll_back(self) -> None:
         if self._undo is None:
             return
+        self._previewed, self.network.undo = False, None
+        if self._sides:
+            self._sides.clear()
         if isinstance(self._undo, Undo):
             self._undo.restore()
         else:
             self.network.load_state_dict(self._undo)
         self._undo = None
-        if self._sides:
-            self._sides.clear()
 
     def _batch(self, events: Stream) -> Batch:
         return Batch(*map(self._tensor, vars(events).values()))

@@ -20,7 +20,7 @@ from dgnn_fast.predictors.labels.classifier import Inputs
 from dgnn_fast.predictors.labels.model import ROWS_PER_BLOCK, LabelModel
 from dgnn_fast.predictors.stream.history import History
 from dgnn_fast.predictors.stream.label_inputs import label_inputs
-from dgnn_fast.predictors.stream.links import LinkScorer
+from dgnn_fast.predictors.stream.links import LinkScorer, with_spare_nodes
 from dgnn_fast.predictors.stream.network import NetworkScorer
 from dgnn_fast.runtime.device import CPU, seeded
 from dgnn_fast.settings import Settings
@@ -55,6 +55,13 @@ class StreamPredictor(LinkScorer):
         super().reset()
         if self.labels:
             self.labels.reset()
+
+    def weights_only(self) -> dict[str, Any]:
+        """Forget every event, and give a small `state_dict` from which `retest` works."""
+        self.reset()
+        for part in self._parts():
+            part.shrink()
+        return self.state_dict()
 
     def grow(self, num_nodes: int) -> None:
         super().grow(num_nodes)
@@ -108,14 +115,16 @@ class StreamPredictor(LinkScorer):
         return self if self.labels or self.network_scores else replace(self, network=None)
 
     def retest(self, events: Events, settings: Settings) -> dict[str, Any]:
-        self.grow(events.num_nodes)
+        self.grow(with_spare_nodes(events.num_nodes))
         if self.labels:
             start = split_by_time(events.time, settings.validation, settings.test).validation_end
             self.reset()
             self.extend(events[:start])
             return {"test": self.labels.test(self, events, start, settings)}
         stream = as_stream(events, self.edge_encoder)
-        protocol = Protocol(stream, events.num_nodes, settings, undirected=events.undirected)
+        protocol = Protocol(
+            stream, events.num_nodes, settings, undirected=events.undirected, clock=events.clock
+        )
         return {"test": self.test_links(protocol)}
 
     def test_links(self, protocol: Protocol) -> dict[str, Any]:
@@ -137,6 +146,7 @@ class StreamPredictor(LinkScorer):
             split=Split(0, 0, len(events)),
             known=np.arange(events.num_nodes) < known,
             destinations=destinations,
+            clock=events.clock,
         )
         return {"test": protocol.test(self, reset=False)}
 
@@ -170,6 +180,6 @@ class StreamPredictor(LinkScorer):
 
 def _load_head(state: dict[str, Any]) -> HistoryHead:
     with seeded():
-        head = HistoryHead(len(state["mean"]))
+        head = HistoryHead(len(state["mean"]), len(state["first.bias"]))
     head.load_state_dict(state)
     return head

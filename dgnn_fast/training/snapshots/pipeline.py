@@ -14,6 +14,7 @@ from dgnn_fast.data.snapshots import Edges, Timeline
 from dgnn_fast.data.splits import Split, split_by_time
 from dgnn_fast.errors import InputError
 from dgnn_fast.evaluation.clusters import mean_cosine
+from dgnn_fast.predictors.base import TESTED
 from dgnn_fast.predictors.snapshots.encoder import WINDOW, Encoder
 from dgnn_fast.predictors.snapshots.inputs import NodeInputs
 from dgnn_fast.predictors.snapshots.link_ranking import Universe
@@ -59,6 +60,8 @@ def train_snapshots(
             time.perf_counter(),
             log["best_epoch"] if settings.patience else settings.epochs,
         )
+        predictor.reset()
+        report[TESTED] = predictor.state_dict()
         del predictor
         predictor = job.fit(PrefixedHooks(hooks, "refit-"), epochs, refit=True)[0]
         seconds += time.perf_counter() - started

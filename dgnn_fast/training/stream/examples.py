@@ -19,7 +19,7 @@ from dgnn_fast.predictors.stream.history import History, in_pieces
 from dgnn_fast.predictors.stream.links import FeatureReader
 
 MAX_EVENTS = 80_000  # A longer stream is replayed whole, and this many of its events are sampled.
-RECENCY = 2
+RECENCY = 2  # An event's chance to be sampled grows with this power of its place.
 PARTNERS, RANDOM = 3, 3
 # A negative is drawn from the destinations of each of these numbers of latest events.
 TRENDING = (256, 2048, 2048, 16384)
@@ -29,11 +29,8 @@ PAST_WEIGHT = 0.04
 LEFT_OUT = -1e4
 # This share of the events is asked ahead: from one of so many earlier states, by up to a share of
 # the stream's span between these two.
-AHEAD_SHARE, AHEAD_STATES, AHEAD_SPANS = (
-    0.2,
-    256,
-    (0.002, 0.3),
-)
+AHEAD_SHARE, AHEAD_STATES = 0.2, 256
+AHEAD_SPANS = (0.002, 0.3)
 
 # An event's rows: itself, its source's latest partners, random and trending destinations, and a
 # pair from the past.
@@ -58,17 +55,17 @@ def collect_examples(
     train: Stream,
     undirected: bool,
     rng: np.random.Generator,
-    first: int = 0,
+    most: int,
 ) -> Examples:
-    """Replay `train` for the features of its rows from `first` on. The reader ends having seen it.
+    """Replay `train` for the features of at `most` so many events. The reader ends having seen it.
 
     `pairs` is an empty history to find partners with, and its last node is one with no event.
     """
-    stranger, rows = pairs.num_nodes - 1, np.arange(first, len(train))
-    if len(rows) > MAX_EVENTS:
+    stranger, rows = pairs.num_nodes - 1, np.arange(len(train))
+    if len(rows) > most:
         # Later events are likelier: they are more like those to come.
         waits = rng.exponential(size=len(rows)) / np.linspace(0.05, 1, len(rows)) ** RECENCY
-        rows = np.sort(rows[np.argpartition(waits, MAX_EVENTS)[:MAX_EVENTS]])
+        rows = np.sort(rows[np.argpartition(waits, most)[:most]])
     src, dst, time = train.src[rows], train.dst[rows], train.time[rows]
     partners = _latest_partners(History(pairs), train, rows)
     destinations = np.flatnonzero(touched(stranger, train.dst))

@@ -23,9 +23,10 @@ from dgnn_fast.predictors.stream.links import FeatureReader, LinkScorer, with_sp
 from dgnn_fast.runtime import ranks
 from dgnn_fast.runtime.device import seeded
 from dgnn_fast.runtime.hooks import Hooks
-from dgnn_fast.settings import Settings
+from dgnn_fast.settings import LABEL_TASKS, Settings
 from dgnn_fast.training.loop import Loop
 from dgnn_fast.training.optimizer import FlatAdam
+from dgnn_fast.training.stream import examples as sampling
 from dgnn_fast.training.stream.examples import ROWS, Examples, collect_examples
 
 Logs = dict[str, dict[str, Any]]
@@ -34,7 +35,7 @@ STAGE, FEATURE_STAGE = "history", "edge features"
 LEAST_GAIN = 0.002  # In validation AP; less is within the noise between two trainings.
 
 WIDTH = 96
-EPOCHS = 3
+EPOCHS, MORE_EPOCHS = 3, 1  # From the start, and from the weights that were tested.
 BATCH_EVENTS = 256
 LEAST_STEPS_PER_EPOCH = 64  # A short stream gets smaller batches.
 PEAK_RATE = 5e-3
@@ -71,19 +72,22 @@ def train_head(
     protocol: Protocol | None,
     undirected: bool,
 ) -> Logs:
-    """Give `links` a head, and return the log of each that was trained. It ends having seen `train`
-    and any validation part.
+    """Train the head of `links`, or a new one, and return the log of each that was trained.
+
+    `links` ends having seen `train` and any validation part.
 
     Edge profiles are dropped unless a head that reads them gains on that part of `protocol`.
     """
-    reader, history = FeatureReader(links), links.history
+    reader, history, start = FeatureReader(links), links.history, links.head
     stage = settings.model_name if links.network else STAGE
     widths = {stage: reader.dim}
     if history and history.profiles and protocol:
         widths = {stage: reader.dim - history.profiles.dim, FEATURE_STAGE: reader.dim}
     hooks.progress(stage, 0, 1)
+    # Link scores are not what a label task is for.
+    most = sampling.MAX_EVENTS // (4 if settings.task in LABEL_TASKS else 1)
     rng, started = np.random.default_rng(settings.seed), perf_counter()
-    examples = collect_examples(reader, pairs, train, undirected, rng)
+    examples = collect_examples(reader, pairs, train, undirected, rng, most)
     seconds, held_out = perf_counter() - started, None
     if protocol:
         replay = Replay(reader, protocol.stream, protocol.split.train_end)
@@ -92,13 +96,13 @@ def train_head(
 
     def fit(stage: str, width: int) -> tuple[HistoryHead, Loop]:
         """A head on the first `width` features."""
-        head, read = (
-            HistoryHead(width, WIDTH),
-            replace(examples, features=examples.features[..., :width]),
-        )
-        head.standardize_on(read.features[:: -(-len(read) // STANDARDIZING_EVENTS)].flatten(0, 1))
+        read = replace(examples, features=examples.features[..., :width])
+        epochs = min(settings.epochs or EPOCHS, EPOCHS if start is None else MORE_EPOCHS)
+        if (head := start) is None:
+            head = HistoryHead(width, WIDTH)
+            sample = read.features[:: -(-len(read) // STANDARDIZING_EVENTS)]
+            head.standardize_on(sample.flatten(0, 1))
         optimizer = FlatAdam(head.parameters(), PEAK_RATE, weight_decay=WEIGHT_DECAY)
-        epochs = min(settings.epochs or EPOCHS, EPOCHS)
 
         @torch.no_grad()
         def validate() -> float | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +16,8 @@ from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.evaluation.protocol import BATCH, Protocol
 from dgnn_fast.evaluation.replay import Replay
 from dgnn_fast.evaluation.trending import Trending
-from dgnn_fast.predictors.base import as_stream
+from dgnn_fast.models.history_head import HistoryHead
+from dgnn_fast.predictors.base import TESTED, as_stream
 from dgnn_fast.predictors.stream.history import History
 from dgnn_fast.predictors.stream.links import CERTAIN, LinkScorer
 from dgnn_fast.predictors.stream.network import NetworkScorer
@@ -62,8 +64,8 @@ def train_stream(
 
     if settings.refit:
         started = time.perf_counter()
-        del predictor
-        predictor = job.refit(metrics)
+        metrics[TESTED] = predictor.weights_only()
+        predictor = job.refit(metrics, predictor)
         seconds += time.perf_counter() - started
     return predictor, metrics | {"train_seconds": seconds}
 
@@ -78,15 +80,21 @@ class _Job:
     edge_encoder: FeatureEncoder
     node_encoder: FeatureEncoder | None
     node_features: np.ndarray | None
+    scaled_to: Stream  # Sets the time scales and the projection of edge features.
     seen: int = 0  # How many events the predictor has taken in when `train` ends.
 
     @classmethod
-    def of(cls, events: Events, settings: Settings, hooks: Hooks) -> _Job:
+    def of(
+        cls, events: Events, settings: Settings, hooks: Hooks, tested: _Job | None = None
+    ) -> _Job:
+        """A refit keeps the encoders of the `tested` job, unless later events bring categories."""
         task, split = (
             _label_task(events, settings),
             split_by_time(events.time, settings.validation, settings.test),
         )
-        edge_encoder = FeatureEncoder.fit(events.features[split.train])
+        edge_encoder = FeatureEncoder.fit(events.features[slice(None) if tested else split.train])
+        if tested and edge_encoder.dim == tested.edge_encoder.dim:
+            edge_encoder = tested.edge_encoder
         stream = as_stream(events, edge_encoder)
         protocol = Protocol(
             stream,
@@ -97,25 +105,43 @@ class _Job:
             clock=events.clock,
         )
         node_encoder = node_features = None
-        if events.node_features is not None:
+        if tested:
+            node_encoder, node_features = tested.node_encoder, tested.node_features
+        elif events.node_features is not None:
             node_encoder = FeatureEncoder.fit(events.node_features[np.flatnonzero(protocol.known)])
             node_features = node_encoder.transform(events.node_features)
         blueprint = blueprint_for(stream, node_features, settings) if settings.network else None
         check_memory(len(events), events.num_nodes, edge_encoder.dim, settings, blueprint)
+        scaled_to = (
+            tested.scaled_to if tested and edge_encoder is tested.edge_encoder else protocol.train
+        )
         return cls(
-            events, settings, hooks, protocol, task, edge_encoder, node_encoder, node_features
+            events,
+            settings,
+            hooks,
+            protocol,
+            task,
+            edge_encoder,
+            node_encoder,
+            node_features,
+            scaled_to,
         )
 
-    def train(self, chosen: dict[str, Any] | None = None) -> tuple[StreamPredictor, Logs]:
-        """Given the metrics of a validated run, train on every event as that run `chosen`."""
+    def train(
+        self, chosen: dict[str, Any] | None = None, head: HistoryHead | None = None
+    ) -> tuple[StreamPredictor, Logs]:
+        """Given the metrics of a validated run, train on every event as that run `chosen`.
+
+        With its `head`, go on from there.
+        """
         events, settings, protocol = self.events, self.settings, self.protocol
         train = protocol.stream if chosen else protocol.train
-        links, logs = LinkScorer(), Logs()
+        links, logs = LinkScorer(head=deepcopy(head)), Logs()
         if settings.model == "edgebank":
             links = self._edgebank()
         else:
             network = settings.network and new_network(
-                train, events.num_nodes, self.node_features, settings
+                self.scaled_to, events.num_nodes, self.node_features, settings
             )
             if network and network.network.feature_names:
                 links.network, network = network, None
@@ -148,13 +174,15 @@ class _Job:
         self.hooks.progress("test", 1, 1)
         return metrics
 
-    def refit(self, chosen: dict[str, Any]) -> StreamPredictor:
-        """Train anew on every event, with the parts and the epochs that validation chose."""
-        hooks = PrefixedHooks(self.hooks, "refit-")
-        job = replace(self, hooks=hooks, seen=0)
-        predictor, _ = job.train(chosen)
-        if task := _label_task(self.events, replace(self.settings, test=0)):
-            task.fit(predictor, hooks, len(self.events))
+    def refit(self, chosen: dict[str, Any], tested: StreamPredictor) -> StreamPredictor:
+        """Train on every event, with the parts and the epochs that validation chose."""
+        hooks, settings = PrefixedHooks(self.hooks, "refit-"), replace(self.settings, test=0)
+        job = _Job.of(self.events, replace(settings, protocol="default"), hooks, self)
+        # The tested weights cannot read a category that only the later events have.
+        same_inputs = job.edge_encoder is self.edge_encoder
+        predictor, _ = job.train(chosen, tested.head if same_inputs else None)
+        if job.task:
+            job.task.fit(predictor, hooks, len(self.events), tested.labels if same_inputs else None)
         else:
             predictor.extend(self.events[job.seen :])
         return predictor
@@ -196,12 +224,12 @@ class _Job:
 
     def _add_head(self, links: LinkScorer, train: Stream, chosen: dict[str, Any] | None) -> Logs:
         events, settings = self.events, self.settings
-        pairs = new_pair_history(train.time, events.num_nodes, events.undirected, settings)
+        pairs = new_pair_history(self.scaled_to.time, events.num_nodes, events.undirected, settings)
         if settings.with_history:
             links.history = History(pairs)
             has_features = settings.network is not None and train.features.shape[1] > 0
             if chosen.get("edge_features_kept") if chosen else has_features:
-                projection = fit_projection(train)
+                projection = fit_projection(self.scaled_to)
                 links.history.profiles = EdgeProfiles(
                     pairs.num_nodes, projection, events.undirected
                 )
