@@ -34,10 +34,14 @@ def check_fits(work: str, needs: dict[str, int], device: torch.device = CPU) -> 
 
 def trial_copy(model: Stateful) -> Stateful:
     """A copy of anything with a `state_dict`, for a test that must leave the original as it is."""
+    check_copy_fits(model)
+    return copy.deepcopy(model)
+
+
+def check_copy_fits(model: Stateful) -> None:
     for device, size in _bytes_by_device(model.state_dict()).items():
         advice = "free some memory, or train a smaller model"
         check_fits("a test, which works on a copy of the model's state,", {advice: size}, device)
-    return copy.deepcopy(model)
 
 
 def available_memory(device: torch.device = CPU) -> int:

@@ -14,7 +14,7 @@ from dgnn_fast.data import Events
 from dgnn_fast.errors import InputError
 from dgnn_fast.evaluation.metrics import PLOTTED
 from dgnn_fast.predictors.loading import load_predictor
-from dgnn_fast.runtime.budget import trial_copy
+from dgnn_fast.runtime.budget import check_copy_fits, trial_copy
 from dgnn_fast.serving.deduplication import REMEMBERED_EVENTS
 from dgnn_fast.serving.state import LiveState, guarded
 from dgnn_fast.serving.watermark import Watermark, apply_late_policy
@@ -116,9 +116,9 @@ class FileCalls(LiveState):
             if (saved := self.provenance.tested) is None:
                 result = copy(self._predictor.tested_part()).retest(events, settings)
             else:
-                result = load_predictor(deepcopy(saved), settings, self._predictor.device).retest(
-                    events, settings
-                )
+                check_copy_fits(self._predictor)  # The test builds a state of this size again.
+                tested = load_predictor(deepcopy(saved), settings, self._predictor.device)
+                result = tested.retest(events, settings)
         else:
             newer = self._unseen(events, hashes)
             newer = self._in_model_time(newer, self._watermark.model_time(newer.time))

@@ -82,7 +82,7 @@ def test_a_file_is_classified_as_if_each_row_were_asked_and_then_observed(kind):
 
 
 def test_classifying_the_training_file_repeats_the_test():
-    model, rows = payment_model(), payments()[:CUT]
+    model, rows = payment_model(refit=False), payments()[:CUT]
     scores, truth = model.classify_events(model.read(rows))[-1050:, 1], rows.label[-1050:]
     test = model.metrics["test"]
     assert test["ap_class"] == "1" and test["ap"] > 0.7

@@ -139,5 +139,5 @@ def test_a_saved_run_is_tested_as_a_loaded_one_is(kind, tmp_path):
 
 def test_a_refitted_run_is_not_tested_on_what_it_trained_on():
     model = dgnn_fast.fit(PAST, model="history", epochs=1, refit=True)
-    with pytest.raises(InputError, match="refit="):
-        model.evaluate(PAST)
+    unfitted = dgnn_fast.fit(PAST, model="history", epochs=1, refit=False)
+    assert model.evaluate(PAST)["test"] == unfitted.evaluate(PAST)["test"]

@@ -82,7 +82,7 @@ def test_independent_random_snapshots_score_at_chance():
 def test_the_test_part_changes_no_weight():
     frame = communities()
     changed = frame.assign(dst=frame.dst.where(frame.time < 13, frame.src + 500))
-    first, second = train(frame), train(changed)
+    first, second = train(frame, refit=False), train(changed, refit=False)
     assert torch.equal(weights(first), weights(second))
     torch.testing.assert_close(first.links.state_dict(), second.links.state_dict(), atol=0, rtol=0)
 
@@ -141,7 +141,7 @@ def test_a_score_never_sees_its_own_snapshot():
 @pytest.mark.parametrize("options", [{}, {"task": "edge", "label_delay": 0}, {"preset": "paper"}])
 def test_evaluate_repeats_the_test_or_takes_the_newer_events(options):
     events = read_events(communities())
-    run = train(events[:1040], **options)
+    run = train(events[:1040], refit=False, **options)
     again = copy.deepcopy(run).retest(events[:1040], run.settings)["test"]
     whole, later = (
         copy.deepcopy(run).test_later(part, run.settings)["test"]
@@ -235,7 +235,7 @@ def test_patience_stops_early_and_keeps_the_best_weights():
             if stage == "encoder":
                 kept.append(state["optimizer"]["weights"].clone())
 
-    run = train(communities(inside=0), Recording(), epochs=200, patience=1)
+    run = train(communities(inside=0), Recording(), epochs=200, patience=1, refit=False)
     losses = [point["validation"] for point in run.metrics["curves"]["encoder"]]
     assert len(losses) < 30 and np.argmin(losses) == len(losses) - 2
     assert torch.equal(weights(run), kept[-2])

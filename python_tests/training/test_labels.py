@@ -64,7 +64,9 @@ def test_a_label_never_reaches_its_own_time():
 def test_training_uses_no_label_that_is_unknown_at_its_cut():
     events = events_of(by_source)
     flipped = replace(events, labels=np.where(events.time >= 400, 1 - events.labels, events.labels))
-    fitted = [train(each, label_delay=25)._predictor.labels for each in (events, flipped)]
+    fitted = [
+        train(each, label_delay=25, refit=False)._predictor.labels for each in (events, flipped)
+    ]
     x = np.random.default_rng(0).normal(size=(50, 300)).astype(np.float32)
     np.testing.assert_array_equal(*(model.classifier.fresh.logits(x) for model in fitted))
     train_rows = _label_task(events, Settings(task="edge", label_delay=25)).train
@@ -134,7 +136,7 @@ def test_a_refit_learns_a_category_that_only_the_newest_labels_show(options, mon
     def chance(model):
         return model.classify(np.arange(9), 10, model.now, {"channel": ["crypto"] * 9})[:, 1].mean()
 
-    tested = train(events, epochs=2, **options)
+    tested = train(events, epochs=2, refit=False, **options)
     assert chance(tested) < 0.3 and chance(train(events, epochs=2, refit=True, **options)) > 0.7
     monkeypatch.delattr(labels.BlendTrainer, "search")
     predictor = tested._predictor

@@ -21,6 +21,7 @@ from dgnn_fast.training.stream.pipeline import train_stream
 
 SMALL = {"width": 16, "epochs": 2}
 CORRECTED = {**SMALL, "preset": "paper", "history": True}
+HISTORY = {"model": "history", "epochs": 2}
 MODELS = {
     "corrected": CORRECTED,
     "default": SMALL,
@@ -102,14 +103,15 @@ def test_features_that_are_noise_leave_the_history_head(events):
         **{f"f{i}": torch.randn(len(events)).numpy() for i in range(8)}
     )
     noisy = read_events(noisy)
-    alone, default = train(noisy, model="history", epochs=2), train(noisy, **CORRECTED)
+    alone, default = (train(noisy, refit=False, **model) for model in (HISTORY, CORRECTED))
     assert default.metrics["edge_features_kept"] is False
     heads = (run.predictor.head.state_dict() for run in (alone, default))
     torch.testing.assert_close(*heads, rtol=0, atol=0)
 
 
 def test_embeddings_are_trained_whole_and_leave_the_scores_to_history(events):
-    alone, run = train(events, model="history", epochs=2), train(events, task="embed", **CORRECTED)
+    alone = train(events, refit=False, **HISTORY)
+    run = train(events, task="embed", refit=False, **CORRECTED)
     assert np.array_equal(*(final_scores(r.predictor, events) for r in (alone, run)))
     assert run.predictor.network.embed(np.arange(10)).std(axis=0).min() > 0
 
@@ -122,7 +124,7 @@ def test_random_pairs_logged_three_times_cannot_be_predicted(protocol):
 
 def test_the_weights_do_not_depend_on_the_test_part(events):
     changed = replace(events, dst=np.append(events.dst[:-200], events.dst[-200:][::-1]))
-    heads = [train(e, model="history").predictor.head for e in (events, changed)]
+    heads = [train(e, model="history", refit=False).predictor.head for e in (events, changed)]
     torch.testing.assert_close(*(head.state_dict() for head in heads), rtol=0, atol=0)
 
 
