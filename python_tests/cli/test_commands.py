@@ -90,6 +90,7 @@ def test_the_demo_learns(run, monkeypatch):
     monkeypatch.setattr(generate, "demo_stream", lambda: small)
     result = run("demo --json")
     assert result["test"]["ap"] > 0.7 and len(result["recommendations"]) == 5
+    assert 0.6 < result["history_alone"]["ap"] != result["test"]["ap"]
 
 
 def test_train_and_evaluate_agree(run):
