@@ -11,7 +11,29 @@ from dgnn_fast.ops.segment import put_rows, take_rows
 
 
 class APAN(EmbeddingModel):
-    """A query reads only the node's own mailbox. All work on the graph is done in `observe`."""
+    """APAN (Wang et al., 2021), in which a node attends to mail from its neighbours' events.
+
+    A query reads only the node's own mailbox. All work on the graph is done in `observe`. This is
+    `fit(model="apan")`; its methods are those of `EmbeddingModel`.
+
+    Args:
+        num_nodes: The number of nodes.
+        edge_dim: The number of features of an event.
+        node_features: `[nodes, columns]`, if there are any.
+        width: The size of an embedding.
+        mails: The slots in a node's mailbox.
+        neighbors: How many recent neighbours a node keeps.
+        hops: How far a mail travels.
+        dropout: The share of attention weights dropped in training.
+        positions: Whether attention encodes each mail's place.
+
+    Examples:
+        >>> network = dgnn_fast.models.APAN(num_nodes=4, width=16)
+        >>> src, dst, t = torch.tensor([[0, 1], [1, 2], [5, 6]])
+        >>> network.observe(src, dst, t, torch.empty(2, 0))
+        >>> network.embed(src).shape
+        torch.Size([2, 16])
+    """
 
     last_embedding: Tensor
     edge_projection: Tensor

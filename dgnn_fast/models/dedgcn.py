@@ -41,16 +41,26 @@ class NodeEvolution(nn.Module):
 
 
 class DEDGCN(nn.Module):
-    """The model, and with `evolve` or `predictor` off, the paper's unit baselines.
+    """Embeds the nodes of graph snapshots without labels, and predicts their next embeddings.
+
+    An `nn.EvolvingGCN` embeds each snapshot, and a recurrent cell follows each node. Turning
+    `evolve` or `predictor` off gives the paper's simpler baselines.
 
     Args:
-        in_dim: Features of a node.
-        width: Size of an embedding.
+        in_dim: The number of features of a node.
+        width: The size of an embedding.
         window: How many earlier snapshots predict the next.
-        literal: The published form. Otherwise both evolutions are residual, and the last layer
+        literal: Use the published form. Otherwise both evolutions are residual, and the last layer
             is linear.
-        evolve: Whether the GCN's weights evolve.
-        predictor: The cell that evolves nodes: `"lstm"`, `"gru"` or `None`.
+        evolve: Whether the GCN's weights change from snapshot to snapshot.
+        predictor: The cell that follows each node: `"lstm"`, `"gru"` or `None`.
+        dropout: The share of the GCN's hidden layer dropped in training.
+
+    Examples:
+        >>> graphs = [nn.Graph(torch.eye(3), ends) for ends in ([[0], [1]], [[1], [2]])]
+        >>> network = dgnn_fast.models.DEDGCN(in_dim=3, width=8, window=1)
+        >>> edges, negatives = torch.tensor([[1], [2]]), torch.tensor([0])
+        >>> network.loss(nn.GraphWindow(graphs), edges, negatives).backward()
     """
 
     def __init__(
@@ -77,15 +87,35 @@ class DEDGCN(nn.Module):
         return 2 if self.predictor is None else self.window + 1
 
     def weights(self) -> Weights:
-        """The GCN's weights through a window; compute them once for several windows."""
+        """Compute the GCN's weights through a window, once for several windows.
+
+        Returns:
+            Both layers' weights for each of `window + 1` snapshots.
+        """
         return self.gcn.weights(self.window + 1)
 
     def embed(self, window: GraphWindow, weights: Weights | None = None) -> list[Tensor]:
-        """Unit vectors for `window.nodes` in each snapshot."""
+        """Embed the window's nodes in each of its snapshots.
+
+        Args:
+            window: The snapshots.
+            weights: From `weights`; computed here by default.
+
+        Returns:
+            Unit vectors `[len(window.nodes), width]` for each snapshot, oldest first.
+        """
         return [unit_rows(z) for z in self.gcn(window, weights or self.weights())]
 
     def forward(self, window: GraphWindow, weights: Weights | None = None) -> tuple[Tensor, Tensor]:
-        """The last snapshot's embeddings, and their prediction from the snapshots before."""
+        """Embed the last snapshot, and predict those embeddings from the snapshots before it.
+
+        Args:
+            window: At least two snapshots.
+            weights: From `weights`; computed here by default.
+
+        Returns:
+            The embeddings and their prediction, each `[len(window.nodes), width]`.
+        """
         *earlier, z = self.embed(window, weights)
         return z, earlier[-1] if self.predictor is None else self.predictor(earlier)
 
@@ -96,10 +126,19 @@ class DEDGCN(nn.Module):
         negatives: Tensor | None = None,
         weights: Weights | None = None,
     ) -> Tensor:
-        """Stability + prediction + weight penalty, over `window.nodes`.
+        """The training loss: embeddings should be stable and predictable, and the weights small.
 
-        That loss alone makes all embeddings equal. With `edges` `[2, e]` and `negatives` `[k]`,
-        both places in `window.nodes`, it adds InfoNCE, which keeps them apart.
+        That alone makes all embeddings equal. With `edges` and `negatives` it adds a contrastive
+        term (InfoNCE), which keeps them apart.
+
+        Args:
+            window: At least two snapshots.
+            edges: `[2, e]` linked nodes, as places in `window.nodes`.
+            negatives: `[k]` places in `window.nodes` that each edge is set against.
+            weights: From `weights`; computed here by default.
+
+        Returns:
+            A scalar.
         """
         weights = weights or self.weights()
         *earlier, z = self.embed(window, weights)

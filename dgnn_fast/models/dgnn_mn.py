@@ -12,10 +12,34 @@ from dgnn_fast.nn.memory import Recalled
 
 
 class DGNNMN(EmbeddingModel):
-    """For each batch: call the model, run the backward pass, and then `observe` the events.
+    """DGNN-MN as published: an LSTM memory for each node, and mail passed on to neighbours.
 
-    A batch must not split a timestamp, or an event could help to predict one at its own time.
-    `time_scales` are the shortest and longest gaps that the time encoding resolves.
+    For each batch, call the model, run the backward pass, and then `observe` the events. A batch
+    must not split a timestamp, or an event could help to predict one at its own time. This is
+    `fit(preset="paper")`.
+
+    Args:
+        num_nodes: The number of nodes.
+        edge_dim: The number of features of an event.
+        node_features: `[nodes, columns]`, if there are any.
+        width: The size of the memory, a mail and an embedding.
+        mails: The slots in a node's mailbox.
+        neighbors: How many recent neighbours a node keeps.
+        hops: How far a mail travels.
+        decay: What a mail is multiplied by at each hop.
+        heads: The number of attention heads.
+        dropout: The share of attention weights dropped in training.
+        memory: Whether to keep the LSTM memory. Without it, all nodes share one query.
+        positions: Whether attention encodes each mail's place.
+        time_scales: The shortest and longest gap that the time encoding resolves.
+        time_dtype: float64, or int64 to keep nanoseconds exact.
+
+    Examples:
+        >>> network = dgnn_fast.models.DGNNMN(num_nodes=4, width=16)
+        >>> src, dst, negative, t = torch.tensor([[0, 1], [1, 2], [3, 3], [5, 6]])
+        >>> logits, encoded = network(src, torch.stack((dst, negative), 1))
+        >>> torch.nn.functional.softplus(logits[:, 1] - logits[:, 0]).mean().backward()
+        >>> network.observe(src, dst, t, encoded=encoded)
     """
 
     edge_projection: Tensor
@@ -70,7 +94,16 @@ class DGNNMN(EmbeddingModel):
     def forward(
         self, src: Tensor, candidates: Tensor, t: Tensor | None = None
     ) -> tuple[Tensor, Encoded]:
-        """Logits for `src` [n] against `candidates` [n] or [n, c]: §5.4's MLP on two embeddings."""
+        """Score pairs with an MLP on their two embeddings (the paper's §5.4). Nothing changes.
+
+        Args:
+            src: The sources, `[n]`.
+            candidates: A destination for each `[n]`, or several `[n, c]`.
+            t: Not used.
+
+        Returns:
+            Logits in the shape of `candidates`, and the encoded nodes for `observe` to reuse.
+        """
         if self._share[1] > 1:
             return forward_across_ranks(self, src, candidates)
         return super().forward(src, candidates)
@@ -93,7 +126,15 @@ class DGNNMN(EmbeddingModel):
         features: Tensor | None = None,
         encoded: Encoded | None = None,
     ) -> None:
-        """Take in a batch. `encoded` is from a `forward` whose first candidates were `dst`."""
+        """Take in a batch of events.
+
+        Args:
+            src: The events' sources, `[n]`.
+            dst: Their destinations, `[n]`.
+            t: Their times, `[n]`.
+            features: `[n, edge_dim]`, needed if `edge_dim` is above 0.
+            encoded: From a `forward` whose first candidates were `dst`, to save encoding again.
+        """
         if encoded is None:
             encoded = self(src, dst)[1] if self._share[1] > 1 else self.encode_pairs(src, dst)
         memory, z, src_rows, dst_rows = encoded
@@ -116,7 +157,13 @@ class DGNNMN(EmbeddingModel):
 
     @torch.no_grad()
     def update_nodes(self, nodes: Tensor, features: Tensor, t: Tensor) -> None:
-        """Node events (eq. 3): new features, which also send each node one message."""
+        """Replace the features of some nodes, and send each one message (the paper's eq. 3).
+
+        Args:
+            nodes: `[n]`.
+            features: `[n, columns]`.
+            t: The times of the change, `[n]`.
+        """
         if self.node_features is None:
             raise ValueError("node events need a model with node features")
         values = self.node_features.projection(features)

@@ -24,7 +24,23 @@ class Encoded(NamedTuple):
 
 
 class EmbeddingModel(StreamModel):
-    """A subclass writes `encode` and `observe`. No embedding depends on the query's time."""
+    """A base class for networks that embed each node and score a pair from its two embeddings.
+
+    A subclass writes `encode` and `observe`, and sets the attributes below. No embedding depends on
+    the query's time. `DGNNMN`, `TGN` and `APAN` are built on it.
+
+    Attributes:
+        neighbors: An `nn.RecentNeighbors`.
+        node_features: An `nn.NodeFeatures`, or None.
+        scorer: An `nn.PairScorer`.
+        hops: How far along `neighbors` an event changes the state.
+
+    Examples:
+        >>> network = dgnn_fast.models.TGN(num_nodes=4, width=16)
+        >>> logits, _ = network(torch.tensor([0]), torch.tensor([[1, 2, 3]]))
+        >>> isinstance(network, dgnn_fast.models.EmbeddingModel), logits.shape
+        (True, torch.Size([1, 3]))
+    """
 
     neighbors: nn.RecentNeighbors
     node_features: nn.NodeFeatures | None
@@ -33,34 +49,74 @@ class EmbeddingModel(StreamModel):
     capturable = True
 
     def encode(self, nodes: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
-        """Whatever `observe` needs of each node, as tensors [n, ...]; and embeddings [n, width]."""
+        """Compute the embeddings of some nodes. A subclass writes this.
+
+        Args:
+            nodes: `[n]`.
+
+        Returns:
+            A tuple of tensors `[n, ...]` with whatever `observe` needs of each node, and the
+                embeddings `[n, width]`.
+        """
         raise NotImplementedError
 
     def forward(
         self, src: Tensor, candidates: Tensor, t: Tensor | None = None
     ) -> tuple[Tensor, Encoded]:
-        """Logits for `src` [n] against `candidates` [n] or [n, c]. Changes no state."""
+        """Score pairs of nodes. Nothing changes.
+
+        Args:
+            src: The sources, `[n]`.
+            candidates: A destination for each `[n]`, or several `[n, c]`.
+            t: Not used.
+
+        Returns:
+            Logits in the shape of `candidates`, and the encoded nodes for `observe` to reuse.
+        """
         encoded = self.encode_pairs(src, candidates)
         logits = self.scorer(encoded.embeddings, encoded.src_rows, encoded.dst_rows)
         return logits.view(candidates.shape), encoded
 
     def embed(self, nodes: Tensor) -> Tensor:
-        """The embedding [n, width] of each node."""
+        """Embed some nodes, after all observed events.
+
+        Args:
+            nodes: `[n]`.
+
+        Returns:
+            The embeddings `[n, width]`.
+        """
         _, embeddings, rows = self.encode_distinct(nodes)
         return take_rows(embeddings, rows)
 
     def update_nodes(self, nodes: Tensor, features: Tensor, t: Tensor) -> None:
-        """New node features."""
+        """Replace the features of some nodes.
+
+        Args:
+            nodes: `[n]`.
+            features: `[n, columns]`.
+            t: The times of the change, `[n]`.
+        """
         if self.node_features is None:
             raise ValueError("node events need a model with node features")
         self.node_features.update(nodes, features)
 
     def delete_edges(self, src: Tensor, dst: Tensor) -> None:
-        """Nothing later travels along these edges, in either direction."""
+        """Remove edges, so that nothing later travels along them in either direction.
+
+        Args:
+            src: One end of each pair, `[n]`.
+            dst: The other end, `[n]`.
+        """
         self.neighbors.delete_edges(src, dst)
 
     def delete_nodes(self, nodes: Tensor, t: Tensor) -> None:
-        """Remove the nodes' edges and state. A later event starts such a node afresh."""
+        """Remove the edges and state of some nodes. A later event starts such a node afresh.
+
+        Args:
+            nodes: `[n]`.
+            t: The times of the deletion, `[n]`.
+        """
         self.neighbors.delete_nodes(nodes, t)  # First, as it refuses a bad time before any write.
         for part in self.states():
             if not isinstance(part, nn.NodeFeatures):

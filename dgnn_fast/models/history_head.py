@@ -13,7 +13,18 @@ SMALLEST_DEVIATION = 0.1
 
 
 class HistoryHead(torch.nn.Module):
-    """An MLP with two logits: that a link happens, and its place among one source's candidates."""
+    """The MLP that turns the features of `nn.PairHistory` into scores.
+
+    Args:
+        dim: The number of input features.
+        width: The size of both hidden layers.
+
+    Examples:
+        >>> head, features = dgnn_fast.models.HistoryHead(), torch.rand(10, nn.PairHistory.dim)
+        >>> head.standardize_on(features)
+        >>> head(features).shape
+        torch.Size([10, 2])
+    """
 
     mean: Tensor
     scale: Tensor
@@ -26,13 +37,25 @@ class HistoryHead(torch.nn.Module):
         self.output = Linear(width, 2)
 
     def standardize_on(self, features: Tensor) -> None:
-        """Centre and scale inputs like these [n, dim]. One that never varies here is ignored."""
+        """Set how inputs are centred and scaled. A feature that never varies here is ignored.
+
+        Args:
+            features: Typical inputs, `[n, dim]`.
+        """
         deviation, mean = torch.std_mean(features.float(), dim=0, correction=0)
         self.mean.copy_(mean)
         self.scale.copy_((deviation > 1e-6) / deviation.clamp(min=SMALLEST_DEVIATION))
 
     def forward(self, features: Tensor) -> Tensor:
-        """Logits [n, 2] for features [n, dim]; the columns are `PROBABILITY` and `RANKING`."""
+        """Score pairs from their features.
+
+        Args:
+            features: `[n, dim]`.
+
+        Returns:
+            Logits `[n, 2]`. Column 0 is for the probability of a link, and column 1 for ranking one
+                source's candidates.
+        """
         x = (features - self.mean).mul_(self.scale)
         for layer in self.children():  # Module calls would be a tenth of a live score.
             x = ops.linear(x, layer.weight, layer.bias, layer.relu, None, True)  # type: ignore[arg-type]

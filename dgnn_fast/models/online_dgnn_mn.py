@@ -18,9 +18,34 @@ MOST_EDGE_FEATURES = 16  # Wider ones go through a fixed random projection.
 
 
 class OnlineDGNNMN(StreamModel):
-    """It learns inside `observe`, in training and live alike: each event is scored, then learnt.
+    """The default network: a vector for each node, and attention over its recent neighbours.
 
-    `pair_features` says how well a candidate suits a source, for a head to read.
+    It learns inside `observe`, in training and in live use alike: each event is scored, then
+    learnt. `pair_features` says how well a candidate suits a source, for a `HistoryHead` to read.
+
+    Args:
+        num_nodes: The number of nodes.
+        edge_dim: The number of features of an event.
+        node_features: `[nodes, columns]`, if there are any.
+        width: The size of a node's vector.
+        neighbors: How many recent neighbours a node keeps.
+        mails: The slots in a node's mailbox.
+        hops: How far a mail travels.
+        decay: What a mail is multiplied by at each hop.
+        dropout: The share of neighbours left out while learning.
+        memory: Must be false, as the vectors stand in for a memory.
+        positions: Whether attention weighs each neighbour's place.
+        batch_size: The events in one step of learning, up to 4,096.
+        learning_rate: The step size for the vectors.
+        time_scales: The first is the unit in which ages are counted.
+        seed: The seed of the random draws in learning.
+
+    Examples:
+        >>> network = dgnn_fast.models.OnlineDGNNMN(num_nodes=4, width=16)
+        >>> src, dst, t = torch.tensor([[0, 1], [1, 2], [5, 6]])
+        >>> network.observe(src, dst, t.double(), torch.empty(2, 0))
+        >>> network.embed(src).shape
+        torch.Size([2, 16])
     """
 
     defaults: ClassVar[dict[str, Any]] = {"batch_size": 256}
@@ -86,12 +111,32 @@ class OnlineDGNNMN(StreamModel):
         self._has_inputs = bool(kept or node_dim)
 
     def forward(self, src: Tensor, candidates: Tensor, t: Tensor, batch: Batch) -> Tensor:  # type: ignore[override]
-        """The logits [n, c] that the vectors learn: each candidate against what is popular."""
+        """Give the scores that the vectors learn: each candidate against what is popular.
+
+        Args:
+            src: The sources, `[n]`.
+            candidates: `[n, c]`.
+            t: The queries' times, float64 `[n]`.
+            batch: Events not yet observed. A query sees those before its time.
+
+        Returns:
+            Logits `[n, c]`.
+        """
         found = self.pair_features(src, candidates, t, batch)
         return GAIN * (found[..., 0] + found[..., len(MATCHES) :].sum(2))
 
     def pair_features(self, src: Tensor, candidates: Tensor, t: Tensor, batch: Batch) -> Tensor:
-        """[n, c, len(feature_names)], from the observed events and those of `batch` before `t`."""
+        """Describe how well each candidate suits its source.
+
+        Args:
+            src: The sources, `[n]`.
+            candidates: `[n, c]`.
+            t: The queries' times, float64 `[n]`.
+            batch: Events not yet observed. A query sees those before its time.
+
+        Returns:
+            Features `[n, c, len(feature_names)]`.
+        """
         rows = None
         if len(src) > 16 and candidates.shape[1] == 1:  # Pairs in a row often share their source.
             first = torch.ones_like(src, dtype=torch.bool)
@@ -126,7 +171,15 @@ class OnlineDGNNMN(StreamModel):
     def observe(
         self, src: Tensor, dst: Tensor, t: Tensor, features: Tensor, reuse: Any = None
     ) -> None:
-        """A long tie is learnt in steps, in the order of its rows."""
+        """Learn from a batch and take it in. Many events at one time are learnt in row order.
+
+        Args:
+            src: The events' sources, `[n]`.
+            dst: Their destinations, `[n]`.
+            t: Their times, float64 `[n]`.
+            features: float32 `[n, edge_dim]`.
+            reuse: Not used.
+        """
         steps = max(1, round(len(src) / self.step_size))
         if self.undo:
             self.undo.keep(None, self.newest)
@@ -141,7 +194,14 @@ class OnlineDGNNMN(StreamModel):
         self.newest.copy_(t[-1])
 
     def embed(self, nodes: Tensor) -> Tensor:
-        """Unit vectors [n, width]: a node's own vector, twice, plus its partners' and its mail."""
+        """Embed some nodes: each one's own vector, twice, plus its partners' and its mail.
+
+        Args:
+            nodes: `[n]`.
+
+        Returns:
+            Unit vectors `[n, width]`.
+        """
         learner, ids = self.learner, self.ring.read(nodes)[0].sort(1, descending=True).values
         ids[:, 1:].masked_fill_(ids[:, 1:] == ids[:, :-1], -1)  # Each partner counts once.
         own = learner.vectors.index_select(0, nodes)

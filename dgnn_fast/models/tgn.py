@@ -13,10 +13,27 @@ HEADS = 2
 
 
 class TGN(EmbeddingModel):
-    """As in PyTorch Geometric's example, with a fixed time encoding.
+    """TGN (Rossi et al., 2020): a GRU memory, and one layer of attention over recent neighbours.
 
-    A node keeps its last message. Every read applies it with a gradient, and the node's next event
-    commits the result, so no event predicts itself.
+    It follows PyTorch Geometric's example, with a fixed time encoding. A node keeps its last
+    message. Every read applies it with a gradient, and the node's next event stores the result, so
+    no event predicts itself. This is `fit(model="tgn")`; its methods are those of `EmbeddingModel`.
+
+    Args:
+        num_nodes: The number of nodes.
+        edge_dim: The number of features of an event.
+        node_features: `[nodes, columns]`, if there are any.
+        width: The size of the memory and of an embedding.
+        neighbors: How many recent neighbours a node keeps.
+        dropout: The share of attention weights dropped in training.
+        time_scales: The shortest and longest gap that the time encoding resolves.
+
+    Examples:
+        >>> network = dgnn_fast.models.TGN(num_nodes=4, width=16)
+        >>> src, dst, t = torch.tensor([[0, 1], [1, 2], [5, 6]])
+        >>> network.observe(src, dst, t.double(), torch.empty(2, 0))
+        >>> network.embed(src).shape
+        torch.Size([2, 16])
     """
 
     hidden: Tensor

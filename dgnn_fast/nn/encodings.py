@@ -9,9 +9,18 @@ from .state import Exact
 
 
 class TimeEncoder(Exact):
-    """`cos(gap / scale)` for `dim` scales, evenly spaced in the logarithm.
+    """Turns gaps in time into vectors, `cos(gap / scale)`, for a network to read.
 
-    The scales run from `shortest` to `longest`, in the times' own unit, and do not train.
+    The scales are evenly spaced in the logarithm, and do not train. The angles are float64.
+
+    Args:
+        dim: The number of scales.
+        shortest: The smallest scale, in the times' own unit.
+        longest: The largest scale.
+
+    Examples:
+        >>> nn.TimeEncoder(dim=8, shortest=1, longest=3600)(torch.tensor([0, 60])).shape
+        torch.Size([2, 8])
     """
 
     exact = ("frequencies",)
@@ -28,7 +37,14 @@ class TimeEncoder(Exact):
         self.register_buffer("like", torch.empty(0), persistent=False)
 
     def forward(self, gap: Tensor) -> Tensor:
-        """Encode gaps [...] as [..., dim]. Subtract the times in float64 or int64."""
+        """Encode gaps in time.
+
+        Args:
+            gap: Any shape. Subtract the times in float64 or int64, as float32 would round them.
+
+        Returns:
+            The encodings `[..., dim]`, in the module's dtype.
+        """
         return torch.cos(gap.unsqueeze(-1) * self.frequencies).to(self.like.dtype)
 
 

@@ -39,15 +39,22 @@ class EvolvingWeight(nn.Module):
 
 
 class EvolvingGCN(nn.Module):
-    """Two layers of `H' = σ(Â H W_t)` over a window of snapshots.
+    """A two-layer graph convolutional network whose weights change from snapshot to snapshot.
+
+    Each layer is `H' = σ(Â H W_t)`, where `Â` is the snapshot's normalised adjacency matrix.
 
     Args:
-        in_dim: Features of a node.
-        width: Size of the hidden layer and of the output.
+        in_dim: The number of features of a node.
+        width: The size of the hidden layer and of the output.
         evolution: `"literal"` is `W_t = LSTM(W_{t-1})`, `"residual"` is
-            `W_t = W_{t-1} + 0.1 LSTM(W_{t-1})`, and `None` keeps `W₀`.
-        rectify_output: Whether the second layer has the ReLU too.
-        dropout: On the hidden layer, in training.
+            `W_t = W_{t-1} + 0.1 LSTM(W_{t-1})`, and `None` keeps the first weights.
+        rectify_output: Whether the second layer has a ReLU too.
+        dropout: The share of the hidden layer dropped in training.
+
+    Examples:
+        >>> graphs = [nn.Graph(torch.eye(3), ends) for ends in ([[0], [1]], [[1], [2]])]
+        >>> [z.shape for z in nn.EvolvingGCN(in_dim=3, width=8)(nn.GraphWindow(graphs))]
+        [torch.Size([3, 8]), torch.Size([3, 8])]
     """
 
     def __init__(
@@ -67,11 +74,26 @@ class EvolvingGCN(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def weights(self, steps: int) -> Weights:
-        """Both layers' `[in, out]` weights at each step. Windows of one length can share them."""
+        """Compute the weights of each step. Windows of one length can share them.
+
+        Args:
+            steps: The number of snapshots.
+
+        Returns:
+            For each step, the `[inputs, outputs]` weights of both layers.
+        """
         return list(zip(self.first(steps), self.second(steps), strict=True))
 
     def forward(self, window: GraphWindow, weights: Weights | None = None) -> list[Tensor]:
-        """`[len(window.nodes), width]` for each snapshot. A short window takes the last weights."""
+        """Embed the window's nodes in each of its snapshots.
+
+        Args:
+            window: The snapshots.
+            weights: From `weights`; computed here by default. A short window takes the last ones.
+
+        Returns:
+            A tensor `[len(window.nodes), width]` for each snapshot, oldest first.
+        """
         weights = (weights or self.weights(len(window)))[-len(window) :]
         outputs = []
         for inputs, adjacency, (first, second) in zip(

@@ -12,7 +12,22 @@ from .neighbors import RecentNeighbors
 
 
 class FreshRing(RecentNeighbors):
-    """Also keeps each entry's direction. Ages are counted in `unit`, in powers of two."""
+    """A `RecentNeighbors` that keeps each entry's direction, and can be read in mid-batch.
+
+    Each entry gets a code for its age and direction: `2 * floor(log2(1 + age / unit))`, up to 46,
+    plus 1 if the ring's owner was the source.
+
+    Args:
+        num_nodes: The number of nodes.
+        size: How many neighbours each node keeps.
+        unit: The unit of time in which ages are counted.
+
+    Examples:
+        >>> src, dst, t = torch.tensor([0, 0]), torch.tensor([1, 2]), torch.tensor([5, 9]).double()
+        >>> ids, codes, _ = nn.FreshRing(num_nodes=4, size=3).read_fresh(src, t + 1, (src, dst, t))
+        >>> ids.tolist()
+        [[1, -1, -1], [2, 1, -1]]
+    """
 
     sent: Tensor
     sent_count: Tensor
@@ -24,6 +39,13 @@ class FreshRing(RecentNeighbors):
         self.add_rows("sent_count", dtype=torch.int64)
 
     def push(self, src: Tensor, dst: Tensor, t: Tensor) -> None:
+        """Add each end of each event to the other's neighbours, with the event's direction.
+
+        Args:
+            src: The events' sources, `[n]`.
+            dst: Their destinations, `[n]`.
+            t: Their times, `[n]`.
+        """
         super().push(src, dst, t)
         if self.size:
             ends, times = torch.stack((src, dst), 1).flatten(), self.times(t).repeat_interleave(2)
@@ -35,11 +57,19 @@ class FreshRing(RecentNeighbors):
     def read_fresh(
         self, nodes: Tensor, time: Tensor, batch: tuple[Tensor, ...], by_row: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The rings as if the events of `batch`, (src, dst, t), before each `time` were pushed.
+        """Read neighbours as if the earlier events of a batch were already pushed.
 
-        With `by_row`, node i sees the batch's first i events instead. Gives ids and codes [n, size]
-        for `ops.ring_attention`, and the batch's row [n, 2] that each node last sent and last
-        received, or -1.
+        Nothing changes. A read costs O(size + batch) for each node.
+
+        Args:
+            nodes: `[n]`, the nodes to read.
+            time: float64 `[n]`. Each node sees the batch's events strictly before its time.
+            batch: `(src, dst, t)`, the events that are not yet pushed, with float64 times.
+            by_row: Let the node in row i see the batch's first i events instead.
+
+        Returns:
+            Ids and codes `[n, size]` for `ops.ring_attention`, and the rows `[n, 2]` of the batch
+                that each node last sent and last received, or -1.
         """
         return ring_read(*self.with_batch(batch), nodes, time, by_row)
 

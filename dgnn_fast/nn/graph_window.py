@@ -78,13 +78,19 @@ class _SparseProduct(torch.autograd.Function):
 
 
 class Graph:
-    """One snapshot, as `Â = D^-½ (A + I) D^-½` and `Â X`.
+    """One snapshot of a graph, prepared for a graph convolution.
+
+    It holds the normalised adjacency matrix `Â = D^-½ (A + I) D^-½` and the product `Â X`.
 
     Args:
         x: Features of the snapshot's nodes, `[n, in_dim]`.
         ends: `[2, edges]` rows of `x`. Give each edge once: it counts in both directions.
         weight: The edges' weights, none negative; 1 by default.
         nodes: The sorted numbers of the nodes that the rows stand for; `0..n-1` by default.
+
+    Examples:
+        >>> nn.Graph(torch.tensor([[2.0], [4.0]]), ends=[[0], [1]]).aggregated.flatten()
+        tensor([3., 3.])
     """
 
     def __init__(self, x: Tensor, ends: Any, weight: Any = None, nodes: Any = None) -> None:
@@ -108,17 +114,24 @@ class Graph:
 
     @property
     def nbytes(self) -> int:
+        """About how many bytes the snapshot holds."""
         return self.aggregated.nbytes + 20 * len(self.adjacency.columns)
 
 
 class GraphWindow:
-    """Consecutive snapshots, cut down to what the embeddings of `nodes` depend on.
+    """Consecutive snapshots, cut down to what the embeddings of some nodes depend on.
 
     Args:
         graphs: The snapshots, oldest first.
         nodes: The nodes to embed; by default those of the last snapshot.
         isolated: Their features, `[len(nodes), in_dim]`, for the snapshots that lack them.
-        followed: If given, all snapshots but the last two embed only this many, the first.
+        followed: If given, all snapshots but the last two embed only this many nodes, the first.
+
+    Examples:
+        >>> graphs = [nn.Graph(torch.eye(3), ends) for ends in ([[0], [1]], [[1], [2]])]
+        >>> window = nn.GraphWindow(graphs, nodes=[0, 2])
+        >>> len(window), window.nodes.tolist()
+        (2, [0, 2])
     """
 
     def __init__(
@@ -139,6 +152,7 @@ class GraphWindow:
 
     @property
     def nbytes(self) -> int:
+        """About how many bytes the window holds."""
         entries = sum(len(matrix.columns) for matrix in self.adjacency)
         return sum(rows.nbytes for rows in self.inputs) + 40 * entries
 

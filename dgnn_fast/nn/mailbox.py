@@ -12,7 +12,25 @@ from .state import NodeState
 
 
 class Mailbox(NodeState):
-    """A first-in, first-out list of `slots` vectors for each node. Mail carries no gradient."""
+    """A first-in, first-out list of vectors ("mails") for each node. Mail carries no gradient.
+
+    The positional encoding of place p, with 0 the newest, is `sin(p / 1000 ** (2k / dim))` in
+    column 2k and the cosine in column 2k + 1. A mail's place changes with each write, so the
+    encoding is added on reading.
+
+    Args:
+        num_nodes: The number of nodes.
+        slots: How many mails each node keeps.
+        dim: The width of a mail.
+        time_dtype: float64, or int64 to keep nanoseconds exact.
+
+    Examples:
+        >>> box = nn.Mailbox(num_nodes=4, slots=2, dim=1)
+        >>> box.push(torch.tensor([0, 0]), torch.tensor([[5.0], [3.0]]), torch.tensor([10, 11]))
+        >>> mail, mask = box.read(torch.tensor([0, 1]))
+        >>> mail[0].tolist(), mask.tolist()
+        ([[3.0], [5.0]], [[True, True], [False, False]])
+    """
 
     exact = ("mail_time",)
     mail: Tensor
@@ -33,7 +51,13 @@ class Mailbox(NodeState):
         self.register_buffer("positions", positional_encoding(slots, dim), persistent=False)
 
     def push(self, nodes: Tensor, mail: Tensor, t: Tensor) -> None:
-        """Write each row of `mail` to its node, in order."""
+        """Write each row over the oldest mail of its node, in order of the rows.
+
+        Args:
+            nodes: `[n]`, the receiver of each row.
+            mail: `[n, dim]`.
+            t: The mails' times, `[n]`.
+        """
         ops.mailbox_push(self.mail, self.mail_time, self.count, nodes, mail, self.times(t))
 
     def propagate(
@@ -47,17 +71,43 @@ class Mailbox(NodeState):
         decay: float = 1.0,
         share: tuple[int, int] = (0, 1),
     ) -> None:
-        """Send each event's mail `hops` steps from both ends. A receiver gets their mean."""
+        """Send each event's mail to both ends and on to their neighbours; see `ops.propagate`.
+
+        Args:
+            ring: The neighbours along which mail travels. Push the batch's own events afterwards.
+            src: The events' sources, `[n]`.
+            dst: Their destinations, `[n]`.
+            mail: Their mails, `[n, dim]`. A receiver gets one mail, the mean of all that reach it.
+            t: Their times, `[n]`.
+            hops: The longest path, from 0 to 1,000.
+            decay: What a mail is multiplied by at each hop.
+            share: `(part, parts)`. Only nodes where `node % parts == part` are written.
+        """
         state = self.mail, self.mail_time, self.count
         rings = ring.neighbors, ring.neighbor_time, ring.deleted_at
         ops.propagate(*state, *rings, src, dst, mail, self.times(t), hops, decay, share)
 
     def read(self, nodes: Tensor, positions: bool = False) -> tuple[Tensor, Tensor]:
-        """Mails [n, slots, dim], newest first, and a mask; `positions` adds the encoding."""
+        """Copy out the mails of some nodes, newest first.
+
+        Args:
+            nodes: `[n]`.
+            positions: Whether to add the positional encoding.
+
+        Returns:
+            The mails `[n, slots, dim]` with zeros in empty places, and a bool mask `[n, slots]`.
+        """
         return ops.mailbox_read(self.mail, self.count, nodes, self.positions if positions else None)
 
     def read_times(self, nodes: Tensor) -> Tensor:
-        """The stamps [n, slots] of the mails that `read` gives; 0 where there is none."""
+        """Read the times of the mails that `read` gives.
+
+        Args:
+            nodes: `[n]`.
+
+        Returns:
+            Times `[n, slots]`, with 0 where there is no mail.
+        """
         places = torch.arange(self.slots, device=nodes.device)
         slots = (take_rows(self.count, nodes)[:, None] - 1 - places) % self.slots
         return take_rows(self.mail_time, nodes).gather(1, slots)
@@ -70,6 +120,17 @@ class Mailbox(NodeState):
         scale: float | None = None,
         dropout: float = 0.0,
     ) -> Tensor:
-        """Each head of `query` [n, heads, dim] mixes its node's mails, without copying them."""
+        """Attend over each node's mails without copying them; see `ops.mailbox_attention`.
+
+        Args:
+            nodes: `[n]`.
+            query: `[n, heads, dim]`.
+            positions: Whether to add the positional encoding.
+            scale: Multiplies the scores; `dim ** -0.5` by default.
+            dropout: The share of attention weights dropped.
+
+        Returns:
+            The weighted sums `[n, heads, dim]`.
+        """
         table = self.positions if positions else None
         return ops.mailbox_attention(query, self.mail, self.count, nodes, table, scale, dropout)[0]

@@ -23,10 +23,25 @@ class Recalled(NamedTuple):
 
 
 class Memory(NodeState):
-    """An LSTM memory for each node, with the mean raw message of its latest batch.
+    """An LSTM state for each node, which sums up the node's events.
 
-    Every read runs the message MLP and the LSTM cell on that message, with a gradient, and commits
-    nothing. The node's next event commits. So no event predicts itself.
+    An event gives each end the message `[own memory | other memory | encoded gap | features]`,
+    where the gap is the time since that end's last event. A node keeps the mean of its messages in
+    a batch. Every read runs an MLP and the LSTM cell on that message, with a gradient, and stores
+    nothing. The node's next event stores the result, so no event predicts itself.
+
+    Args:
+        num_nodes: The number of nodes.
+        dim: The width of the memory.
+        edge_dim: The number of features of an event.
+        time_encoder: Encodes the gaps; `TimeEncoder(dim)` by default. A first event gets zeros.
+        time_dtype: float64, or int64 to keep nanoseconds exact.
+
+    Examples:
+        >>> memory = nn.Memory(num_nodes=4, dim=8)
+        >>> memory.observe(torch.tensor([0]), torch.tensor([1]), torch.tensor([1_700_000_000]))
+        >>> memory(torch.tensor([0, 3])).hidden.any(1)
+        tensor([ True, False])
     """
 
     exact = ("last_time",)
@@ -66,13 +81,28 @@ class Memory(NodeState):
         return weight[weight.shape[0] - self.edge_dim :]
 
     def forward(self, nodes: Tensor) -> Recalled:
-        """The memory of `nodes`; zeros for a node with no event."""
+        """Read the memory of some nodes. Nothing changes.
+
+        Args:
+            nodes: `[n]`.
+
+        Returns:
+            The named tuple `(nodes, hidden, cell)`. Both states are `[n, dim]`, with zeros for a
+                node that has had no event.
+        """
         message, cell, active = memory_read(self.message, self.cell, self.active, nodes)
         gates = self.gates(self.message_mlp(message), message[:, : self.dim])
         return Recalled(nodes, *ops.lstm_gates(gates, cell, active))
 
     def observe(self, src: Tensor, dst: Tensor, t: Tensor, features: Tensor | None = None) -> None:
-        """Take in a batch of events."""
+        """Take in a batch of events.
+
+        Args:
+            src: The events' sources, `[n]`.
+            dst: Their destinations, `[n]`.
+            t: Their times, `[n]`.
+            features: `[n, edge_dim]`, needed if `edge_dim` is above 0.
+        """
         with torch.no_grad():
             nodes, rows = ops.distinct(torch.cat((src, dst)), self.num_nodes)
             self.write(self(nodes), rows[: len(src)], rows[len(src) :], t, features)
@@ -88,10 +118,17 @@ class Memory(NodeState):
         both_ends: bool = True,
         ends: tuple[Tensor, ...] = (),
     ) -> None:
-        """As `observe`, for events between rows of a memory that was already read.
+        """Take in a batch of events whose nodes were already read, without reading them again.
 
-        Only the nodes where `node % share[1] == share[0]` are written. `ends` may give the
-        events' `(src, dst)`, which a captured step then groups once for all its ops.
+        Args:
+            recalled: The result of calling the memory on the batch's nodes.
+            src_rows: `[n]`, each source's row in `recalled`.
+            dst_rows: `[n]`, each destination's row in `recalled`.
+            t: The events' times, `[n]`.
+            features: `[n, edge_dim]`.
+            share: `(part, parts)`. Only nodes where `node % parts == part` are written.
+            both_ends: If false, only the sources get a message.
+            ends: The events' `(src, dst)`, so that a CUDA graph can group them once for all ops.
         """
         state = self.message, self.cell, self.active, self.last_time
         features = None if features is None else autocast_to(self.cell, features)
@@ -101,7 +138,13 @@ class Memory(NodeState):
 
     @torch.no_grad()
     def notify(self, nodes: Tensor, values: Tensor, t: Tensor) -> None:
-        """Node events: each node gets one message, with `values` [n, dim] as its other end."""
+        """Give each node one message that comes from no other node, as when its features change.
+
+        Args:
+            nodes: `[n]`.
+            values: `[n, dim]`, which stands in for the other end's memory.
+            t: The times, `[n]`.
+        """
         _, hidden, cell = self(nodes)
         both = Recalled(nodes.repeat(2), torch.cat((hidden, values)), cell.repeat(2, 1))
         rows = torch.arange(len(nodes), device=nodes.device)

@@ -11,7 +11,19 @@ from .state import NodeState
 
 
 class RecentNeighbors(NodeState):
-    """A ring of the `size` latest partners of each node, repeats included."""
+    """The latest partners of each node, repeats included, in a ring buffer.
+
+    Args:
+        num_nodes: The number of nodes.
+        size: How many neighbours each node keeps.
+        time_dtype: float64, or int64 to keep nanoseconds exact.
+
+    Examples:
+        >>> ring = nn.RecentNeighbors(num_nodes=4, size=3)
+        >>> ring.push(torch.tensor([1, 1]), torch.tensor([2, 3]), torch.tensor([10, 20]))
+        >>> ring.read(torch.tensor([1]))[0].tolist()
+        [[3, 2, -1]]
+    """
 
     exact = ("neighbor_time", "deleted_at")
     neighbors: Tensor
@@ -29,24 +41,55 @@ class RecentNeighbors(NodeState):
         self.add_rows("deleted_at", dtype=time_dtype, blank=never)
 
     def push(self, src: Tensor, dst: Tensor, t: Tensor) -> None:
-        """Put each end of each event into the other's ring."""
+        """Add each end of each event to the other's neighbours. A self-loop enters twice.
+
+        Args:
+            src: The events' sources, `[n]`.
+            dst: Their destinations, `[n]`.
+            t: Their times, `[n]`.
+        """
         ops.neighbors_push(self.neighbors, self.neighbor_time, self.count, src, dst, self.times(t))
 
     def read(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        """Ids and times [n, size], newest first, with id -1 where there is none."""
+        """Copy out the neighbours of some nodes, newest first.
+
+        Args:
+            nodes: `[n]`.
+
+        Returns:
+            Ids and times, each `[n, size]`. An empty or deleted place is id -1 at time 0.
+        """
         state = self.neighbors, self.neighbor_time, self.count, self.deleted_at
         return ops.neighbors_read(*state, nodes)
 
     def delete_edges(self, src: Tensor, dst: Tensor) -> None:
-        """Take each end out of the other's ring."""
+        """Take each end out of the other's neighbours. The emptied slots age out like any other.
+
+        Args:
+            src: One end of each pair, `[n]`.
+            dst: The other end, `[n]`.
+        """
         ops.neighbors_delete_edges(self.neighbors, src, dst)
 
     def delete_nodes(self, nodes: Tensor, t: Tensor) -> None:
-        """Remove each node's edges up to time `t`. A later event brings the node back."""
+        """Remove the edges of some nodes. A later event brings such a node back.
+
+        Args:
+            nodes: `[n]`.
+            t: `[n]`. Edges up to this time are removed.
+        """
         ops.neighbors_delete_nodes(self.neighbors, self.deleted_at, nodes, self.times(t))
 
     def reach(self, nodes: Tensor, hops: int) -> Tensor:
-        """The nodes within `hops` steps of these, perhaps with repeats."""
+        """Find the nodes within some steps of these, the given ones included.
+
+        Args:
+            nodes: `[n]`.
+            hops: The most steps. The search stops early when a step finds nothing new.
+
+        Returns:
+            Node numbers, perhaps with repeats. The length depends on the values.
+        """
         if hops < 0:
             raise ValueError("hops must not be negative")
         for hop in range(hops):

@@ -9,7 +9,19 @@ from .state import NodeState
 
 
 class NodeFeatures(NodeState):
-    """Features that node events may replace, projected to the model's width."""
+    """A table of node features that can change over time, projected to a model's width.
+
+    Args:
+        num_nodes: The number of nodes.
+        features: The starting values, `[rows, columns]`. Nodes past the last row get zeros.
+        dim: The width of the learnt projection.
+
+    Examples:
+        >>> table = nn.NodeFeatures(num_nodes=4, features=torch.eye(4), dim=8)
+        >>> table.update(torch.tensor([2]), torch.zeros(1, 4))
+        >>> table(torch.tensor([1, 2])).any(1)
+        tensor([ True, False])
+    """
 
     initial: Tensor
     values: Tensor
@@ -22,10 +34,23 @@ class NodeFeatures(NodeState):
         self.projection = Linear(features.shape[1], dim, bias=False)
 
     def forward(self, nodes: Tensor) -> Tensor:
+        """Project the present features of some nodes.
+
+        Args:
+            nodes: `[n]`.
+
+        Returns:
+            A tensor `[n, dim]`.
+        """
         return self.projection(take_rows(self.values, nodes))
 
     def update(self, nodes: Tensor, features: Tensor) -> None:
-        """Replace the nodes' features. Of a repeated node, the last row stands."""
+        """Replace the features of some nodes.
+
+        Args:
+            nodes: `[n]`. For a repeated node, the last row stands.
+            features: `[n, columns]`.
+        """
         put_rows(self.values, nodes, features.detach().to(self.values.dtype))
 
     def reset(self) -> None:

@@ -18,14 +18,34 @@ SMALL_BATCH = 16
 
 
 class PairHistory(torch.nn.Module):
-    """Gradient-free features of (source, destination, time), from the events strictly before.
+    """Counts a stream's past, and describes any pair of nodes by 74 features of it.
 
-    `span` is how long the training data lasts, in the unit of the times. Counts decay over
-    span / 10,000, / 1,000, / 100 and / 10, or over the four `time_scales` given in its place.
-    Past `max_pairs` distinct pairs, the one that has gone longest without an event is forgotten.
+    The features say how often and how lately the pair has met, how active its ends are, and what
+    neighbours they share. A query sees exactly the events strictly before its time. There are no
+    weights and no gradient.
 
-    Nothing may be older than the newest event or deletion of an earlier call. The state stays on
-    the CPU; inputs may be on any device, and results go back to it.
+    Times are float64 or int64, and none may be before the newest event or deletion of an earlier
+    call. A bad row raises and changes nothing. The state stays on the CPU, at 912 bytes a node and
+    64 bytes a distinct pair; inputs may be on any device, and results go back to it.
+
+    Args:
+        num_nodes: The number of nodes.
+        span: How long the training data lasts, in the unit of the times. Counts decay over a
+            10,000th, a 1,000th, a 100th and a tenth of it.
+        time_scales: Four durations to use in place of those.
+        max_pairs: Past this many distinct pairs, the one idle for longest is forgotten.
+        undirected: Whether each event counts in both directions.
+
+    Attributes:
+        feature_names: The name of each feature, in order.
+        dim: The number of features.
+
+    Examples:
+        >>> history = nn.PairHistory(num_nodes=5, span=100)
+        >>> history.update(torch.tensor([0, 0]), torch.tensor([1, 1]), torch.tensor([10, 20]))
+        >>> features = history(torch.tensor([0]), torch.tensor([1]), torch.tensor([21]))
+        >>> features[:, history.feature_names.index("pair_count")].expm1()
+        tensor([2.])
     """
 
     feature_names = ops.FEATURES
@@ -57,19 +77,36 @@ class PairHistory(torch.nn.Module):
 
     @property
     def num_nodes(self) -> int:
+        """The number of nodes that there is room for."""
         return int(self.state.header[Field.NUM_NODES])
 
     @property
     def num_pairs(self) -> int:
+        """The number of pairs in the table."""
         return int(self.state.header[Field.PAIRS])
 
     def forward(self, src: Tensor, dst: Tensor, time: Tensor) -> Tensor:
-        """Features [*dst.shape, dim], through log1p, for sources [n] and `dst` [n] or [n, c]."""
+        """Compute the features of some pairs. Nothing changes.
+
+        Args:
+            src: The sources, `[n]`.
+            dst: A destination for each `[n]`, or several `[n, c]`.
+            time: The queries' times, `[n]`.
+
+        Returns:
+            The float32 features, `[n, 74]` or `[n, c, 74]`, after `log1p`.
+        """
         queries = _on_cpu(src, _as_candidates(dst), time)
         return self._finish(ops.pair_history_query(self.state, *queries)[0], dst)
 
     def update(self, src: Tensor, dst: Tensor, time: Tensor) -> None:
-        """Take in events, in order of time."""
+        """Take in events.
+
+        Args:
+            src: The events' sources, `[n]`.
+            dst: Their destinations, `[n]`.
+            time: Their times `[n]`, in order.
+        """
         events = _on_cpu(src, dst, time)
         if torch.compiler.is_compiling() or time.numel() <= EVENTS_PER_UPDATE:
             ops.pair_history_update(self.room_for(events[2]), *events)
@@ -81,9 +118,16 @@ class PairHistory(torch.nn.Module):
     def advance(
         self, events: tuple[Tensor, Tensor, Tensor], queries: tuple[Tensor, Tensor, Tensor]
     ) -> Tensor:
-        """Take in `events` and give the features of `queries`, both as (src, dst, time).
+        """Take in events and answer queries in one pass, as for a training batch.
 
         A query sees the events before its own time, those of this call included.
+
+        Args:
+            events: `(src, dst, time)` as for `update`.
+            queries: `(src, dst, time)` as for `forward`, in order of time.
+
+        Returns:
+            The queries' features, as from `forward`.
         """
         src, dst, time = queries
         events, queries = _on_cpu(*events), _on_cpu(src, _as_candidates(dst), time)
@@ -91,7 +135,15 @@ class PairHistory(torch.nn.Module):
         return self._finish(features, dst)
 
     def recent_partners(self, nodes: Tensor, count: int = 32) -> Tensor:
-        """The latest distinct partners [n, count] of each node, newest first, padded with -1."""
+        """List the latest distinct partners of some nodes, newest first.
+
+        Args:
+            nodes: `[n]`.
+            count: How many to list, up to 32.
+
+        Returns:
+            Node numbers `[n, count]`, padded with -1.
+        """
         src = nodes.cpu()
         time = src.new_full(src.shape, torch.inf, dtype=torch.float64)
         no_candidates = src.new_empty((src.shape[0], 0))
@@ -99,21 +151,38 @@ class PairHistory(torch.nn.Module):
         return partners.to(nodes.device)
 
     def delete_edges(self, src: Tensor, dst: Tensor, time: Tensor | float) -> None:
-        """Forget that these nodes met, either way, up to and including `time`."""
+        """Forget that these pairs met, in either direction. Each end's own activity stays.
+
+        Args:
+            src: One end of each pair, `[n]`.
+            dst: The other end, `[n]`.
+            time: One time or `[n]`. Events up to and including it are forgotten.
+        """
         self._delete(src, dst.cpu(), time)
 
     def delete_nodes(self, nodes: Tensor, time: Tensor | float) -> None:
-        """Forget these nodes and all their pairs, up to and including `time`."""
+        """Make these nodes look new. Their partners' activity and degrees stay.
+
+        Args:
+            nodes: `[n]`.
+            time: One time or `[n]`. Events up to and including it are forgotten.
+        """
         self._delete(nodes, None, time)
 
     def grow(self, num_nodes: int) -> None:
-        """Make room for node numbers below `num_nodes`."""
+        """Make room for more nodes.
+
+        Args:
+            num_nodes: Node numbers will be below this.
+        """
         self._keep(ops.pair_history_grow(self.state, num_nodes))
 
     def reserve(self, events: int, tied: int | None = None) -> None:
-        """Make room for this many more events, at most `tied` of them at one time.
+        """Make room for more events. Only compiled code needs this, as it cannot grow the state.
 
-        Only compiled code needs this, as it cannot grow the state.
+        Args:
+            events: How many more will come.
+            tied: The most of them at one time; by default all.
         """
         self._keep(ops.pair_history_reserve(self.state, events, events if tied is None else tied))
 

@@ -40,7 +40,14 @@ class NodeState(Exact):
     def add_rows(
         self, name: str, *shape: int, dtype: torch.dtype | None = None, blank: float = 0
     ) -> None:
-        """Register a buffer [nodes, *shape] whose rows start as `blank`."""
+        """Register a buffer with a row for each node, which is then reset, grown and saved.
+
+        Args:
+            name: The attribute that holds it.
+            *shape: The shape of one row.
+            dtype: By default torch's default.
+            blank: The value that each row starts with.
+        """
         self._blanks[name] = blank
         dtype = dtype or torch.get_default_dtype()
         self.register_buffer(name, new_state((self.num_nodes, *shape), blank, dtype))
@@ -59,12 +66,20 @@ class NodeState(Exact):
             getattr(self, name).fill_(blank)
 
     def forget(self, nodes: Tensor) -> None:
-        """Return these nodes' rows to their starting values."""
+        """Return the state of some nodes to its starting values.
+
+        Args:
+            nodes: `[n]`.
+        """
         for blank, rows in zip(self._blanks.values(), self.rows(), strict=True):
             put_rows(rows, nodes, rows.new_full((nodes.shape[0], *rows.shape[1:]), blank))
 
     def grow(self, num_nodes: int) -> None:
-        """Make room for `num_nodes` nodes. This copies the state, so grow in large steps."""
+        """Make room for more nodes. This copies the state, so grow in large steps.
+
+        Args:
+            num_nodes: The new number of nodes. A smaller one changes nothing.
+        """
         if num_nodes > self.num_nodes:
             self._resize(num_nodes)
 

@@ -154,9 +154,16 @@ _check_indices, _begin_checked_step, _end_checked_step = (
 
 
 def check_indices(device: torch.device | str) -> None:
-    """Wait for a device's current stream, and raise if an op has met a bad index or time.
+    """Raise if an op on this device has met a bad index or time.
 
-    A CPU op raises at once. A CUDA op skips its writes and leaves the error for this call.
+    A CPU op raises at once. A CUDA op skips its writes and leaves the error for this call, which
+    waits for the device's current stream.
+
+    Args:
+        device: The device that the ops ran on.
+
+    Examples:
+        >>> ops.check_indices("cpu")
     """
     if torch.device(device).type == "cuda":
         # A wait for the whole device would break a graph that another thread is capturing.
@@ -185,7 +192,16 @@ def stop_allocating_to(pool: Any, device: torch.device) -> None:
 
 
 def build_info() -> dict[str, Any]:
-    """The compiled back ends, the CPU's vector level, and what built them."""
+    """Describe how the compiled kernels were built, for a bug report.
+
+    Returns:
+        A dict of `backends`, `vector_level` (the CPU's vector instructions), `compiler`,
+            `torch_headers`, `cuda_compiler` and `cuda_architectures`.
+
+    Examples:
+        >>> "cpu" in ops.build_info()["backends"]
+        True
+    """
     return {
         "backends": list(BACKENDS),
         "vector_level": _build.vector_level,

@@ -43,11 +43,28 @@ def mailbox_attention(
     scale: float | None = None,
     dropout: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
-    """Attend with `query` [n, heads, dim] over each node's mails, each plus its `positions` row.
+    """Attention of a query over each node's mailbox, without copying the mail.
 
-    Gives the weighted sums [n, heads, dim], with a gradient to `query`, and the weights
-    [n, heads, slots] by place, after dropout. An empty mailbox gives zeros. `scale` defaults to
-    `dim ** -0.5`.
+    With `x` a node's mails plus their `positions`, each head gives
+    `dropout(softmax(scale * x @ query)) @ x`. An empty mailbox gives zeros. The cost is O(n heads
+    slots dim).
+
+    Args:
+        query: `[n, heads, dim]`. Only this gets a gradient.
+        mail: The mailboxes, `[nodes, slots, dim]`.
+        count: int64 `[nodes]`, the writes to each mailbox so far.
+        nodes: `[n]`, the node that each query reads.
+        positions: `[slots, dim]`, added to the mails by place, newest first.
+        scale: Multiplies the scores; `dim ** -0.5` by default.
+        dropout: The share of weights dropped. It follows `torch.manual_seed`.
+
+    Returns:
+        The weighted sums `[n, heads, dim]`, and the weights `[n, heads, slots]` after dropout.
+
+    Examples:
+        >>> mail, count = torch.tensor([[[2.0], [4.0]]]), torch.tensor([2])
+        >>> ops.mailbox_attention(torch.zeros(1, 1, 1), mail, count, torch.tensor([0]))
+        (tensor([[[3.]]]), tensor([[[0.5000, 0.5000]]]))
     """
     require_constant(mail, positions)
     seed = torch.randint(2**62, (), device=mail.device) if dropout else None

@@ -55,9 +55,25 @@ def linear(
     constant: Tensor | None = None,
     by_input: bool = False,
 ) -> Tensor:
-    """`[x | constant] @ weight.T + bias`, then a ReLU if asked. `constant` gets no gradient.
+    """A dense layer, `[x | constant] @ weight.T + bias`, with an optional ReLU.
 
-    With `by_input` the weight is [inputs, outputs], which is the faster layout on a CPU.
+    On x86, float32 layers with at least 16 rows, at least 2 outputs and at most 524,288 weights use
+    the oneDNN micro-kernel in torch. Everything else, CUDA included, uses torch's own product.
+
+    Args:
+        x: `[..., inputs]`.
+        weight: `[outputs, inputs]`, where the inputs include the columns of `constant`.
+        bias: `[outputs]`.
+        relu: Whether to apply a ReLU to the result.
+        constant: More input columns, put after those of `x`. They get no gradient.
+        by_input: Whether `weight` is `[inputs, outputs]`, the faster layout on a CPU.
+
+    Returns:
+        A tensor `[..., outputs]`.
+
+    Examples:
+        >>> ops.linear(torch.ones(1, 3), torch.ones(2, 3))
+        tensor([[3., 3.]])
     """
     if (
         _AVAILABLE

@@ -29,10 +29,34 @@ _cosine = differentiable(
 
 
 def gru_gates(input_gates: Tensor, hidden_gates: Tensor, hidden: Tensor) -> Tensor:
-    """A GRU's new state [n, dim], from `W_ih x + b_ih` and `W_hh h + b_hh`, each [n, 3 dim]."""
+    """The element-wise part of a GRU cell, in one kernel with a gradient.
+
+    Args:
+        input_gates: `W_ih x + b_ih`, `[n, 3 * dim]`, in the order of `torch.nn.GRUCell`.
+        hidden_gates: `W_hh h + b_hh`, `[n, 3 * dim]`.
+        hidden: The old state `h`, `[n, dim]`.
+
+    Returns:
+        The new state `[n, dim]`.
+
+    Examples:
+        >>> ops.gru_gates(torch.zeros(1, 3), torch.zeros(1, 3), torch.ones(1, 1))
+        tensor([[0.5000]])
+    """
     return _gates(autocast_to(hidden, input_gates), autocast_to(hidden, hidden_gates), hidden)
 
 
 def wide_cosine(angles: Tensor) -> Tensor:
-    """`angles.cos()` for [n, dim], as fast for angles in the millions as for small ones."""
+    """The cosine, at the same cost for angles in the millions as for small ones.
+
+    Args:
+        angles: `[n, dim]`, in radians.
+
+    Returns:
+        The cosines `[n, dim]`, with a gradient.
+
+    Examples:
+        >>> ops.wide_cosine(torch.tensor([[1e6]]))
+        tensor([[0.9368]])
+    """
     return _cosine(angles)

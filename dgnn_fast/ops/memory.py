@@ -39,8 +39,18 @@ _gates_backward = pure(
 
 
 def lstm_gates(gates: Tensor, cell: Tensor, active: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """An LSTM's new hidden state and cell [n, dim], from raw `gates` [n, 4 dim] in torch's order.
+    """The element-wise part of an LSTM cell, in one kernel with a gradient.
 
-    Rows that are not `active` [n] give zeros.
+    Args:
+        gates: `[n, 4 * dim]` before any activation, in the order of `torch.nn.LSTMCell`.
+        cell: The old cell state, `[n, dim]`.
+        active: bool `[n]`. Rows where it is false give zeros.
+
+    Returns:
+        The new hidden state and the new cell state, each `[n, dim]`.
+
+    Examples:
+        >>> ops.lstm_gates(torch.zeros(1, 4), torch.ones(1, 1))
+        (tensor([[0.2311]]), tensor([[0.5000]]))
     """
     return _gates(autocast_to(cell, gates), cell, active)

@@ -60,7 +60,22 @@ class Field(enum.IntEnum):
 
 
 class PairHistoryState(NamedTuple):
-    """Packed int64 rows. The saved rows hold what the newest time has changed, as it was before."""
+    """The tensors that the `pair_history_*` functions work on: packed int64 rows on the CPU.
+
+    Make one with `pair_history_state`, or take `nn.PairHistory.state`. These functions have no CUDA
+    kernel and no gradient.
+
+    Attributes:
+        header: The settings, and the counters of the whole stream.
+        nodes: A row of 912 bytes for each node.
+        saved_nodes: The node rows that the newest time has changed, as they were before.
+        pairs: A hash table with a row of 64 bytes for each distinct pair.
+        saved_pairs: The pair rows that the newest time has changed, as they were before.
+
+    Examples:
+        >>> nn.PairHistory(num_nodes=5).state.nodes.dtype
+        torch.int64
+    """
 
     header: Tensor
     nodes: Tensor
@@ -72,7 +87,21 @@ class PairHistoryState(NamedTuple):
 def pair_history_state(
     num_nodes: int, time_scales: Sequence[float], max_pairs: int, undirected: bool = False
 ) -> PairHistoryState:
-    """An empty state, with no room yet for events: see `pair_history_reserve`."""
+    """Make an empty pair history. Call `pair_history_reserve` before giving it events.
+
+    Args:
+        num_nodes: Node numbers must be below this.
+        time_scales: The four durations over which counts decay, in the unit of the times.
+        max_pairs: Past this many distinct pairs, the one idle for longest is forgotten.
+        undirected: Whether each event counts in both directions.
+
+    Returns:
+        The state, on the CPU.
+
+    Examples:
+        >>> state = ops.pair_history_state(5, time_scales=[1, 10, 100, 1000], max_pairs=1000)
+        >>> state = ops.pair_history_reserve(state, changes=200, tied=200)
+    """
     if len(time_scales) != TIME_SCALES or not all(0 < scale < math.inf for scale in time_scales):
         raise InputError(f"time_scales must be {TIME_SCALES} positive durations, got {time_scales}")
     if not 1 <= max_pairs <= MOST_ROWS:
@@ -88,7 +117,20 @@ def pair_history_state(
 
 
 def pair_history_grow(state: PairHistoryState, num_nodes: int) -> PairHistoryState:
-    """The state with room for node numbers below `num_nodes`. It replaces `state`."""
+    """Make room in a pair history for more nodes.
+
+    Args:
+        state: The history. Use the result in its place.
+        num_nodes: Node numbers will be below this.
+
+    Returns:
+        The state with that room.
+
+    Examples:
+        >>> state = ops.pair_history_grow(nn.PairHistory(num_nodes=5).state, 100)
+        >>> len(state.nodes)
+        100
+    """
     if num_nodes > MOST_ROWS:
         raise InputError(f"pair history holds at most {MOST_ROWS:,} nodes, got {num_nodes:,}")
     if num_nodes <= state.header[Field.NUM_NODES]:
@@ -99,9 +141,20 @@ def pair_history_grow(state: PairHistoryState, num_nodes: int) -> PairHistorySta
 
 
 def pair_history_reserve(state: PairHistoryState, changes: int, tied: int) -> PairHistoryState:
-    """The state with room for `changes` events or deletions, of which `tied` share the last time.
+    """Make room in a pair history for more events or deletions. A call without room raises.
 
-    It replaces `state`, and is the same object if that had room.
+    Args:
+        state: The history. Use the result in its place.
+        changes: How many events or deletions will come.
+        tied: How many of them share the last time.
+
+    Returns:
+        The state with that room, which is the same object if it had enough.
+
+    Examples:
+        >>> state = ops.pair_history_reserve(nn.PairHistory(5).state, changes=200, tied=1)
+        >>> ops.pair_history_reserve(state, changes=200, tied=1) is state
+        True
     """
     num_nodes, max_pairs, _, pairs, saved_pairs, saved_nodes = state.header.tolist()[:6]
     pair_rows = min(pairs + changes, max_pairs) + 1
@@ -120,12 +173,37 @@ def pair_history_reserve(state: PairHistoryState, changes: int, tied: int) -> Pa
 
 
 def pair_history_check(state: PairHistoryState, src: Tensor, dst: Tensor, time: Tensor) -> None:
-    """Raise if `pair_history_update` would refuse these events, given room."""
+    """Raise if `pair_history_update` would refuse these events, given room. Changes nothing.
+
+    Args:
+        state: The history.
+        src: The events' sources, `[n]`.
+        dst: Their destinations, `[n]`.
+        time: Their times, float64 or int64 `[n]`.
+
+    Examples:
+        >>> src, dst, t = torch.tensor([[0, 0], [1, 2], [10, 20]])
+        >>> ops.pair_history_check(nn.PairHistory(5).state, src, dst, t)
+    """
     _check(*state, src, dst, time)
 
 
 def pair_history_update(state: PairHistoryState, src: Tensor, dst: Tensor, time: Tensor) -> None:
-    """Take in events [n], in order of time."""
+    """Add events to a pair history, in place. A bad row raises and changes nothing.
+
+    Args:
+        state: The history, with room for the events.
+        src: The events' sources, `[n]`.
+        dst: Their destinations, `[n]`.
+        time: float64 or int64 `[n]`, in order, and none before the newest event or deletion.
+
+    Examples:
+        >>> history = nn.PairHistory(num_nodes=5)
+        >>> src, dst, t = torch.tensor([[0, 0], [1, 2], [10, 20]])
+        >>> ops.pair_history_update(history.state, src, dst, t)
+        >>> history.num_pairs
+        2
+    """
     _update(*state, src, dst, time)
 
 
@@ -137,11 +215,27 @@ def pair_history_query(
     recency_only: bool = False,
     partners: int = 0,
 ) -> tuple[Tensor, Tensor]:
-    """What came strictly before `time` [n], for each source [n] and its candidates `dst` [n, c].
+    """Compute features of pairs from the events strictly before each query's time.
 
-    Gives the raw `FEATURES` [n, c, features], and each source's latest distinct partners
-    [n, partners], newest first and padded with -1. With `recency_only` the one feature is the share
-    of all events that came at or after the pair's last, infinite if it has had none.
+    Args:
+        state: The history. It does not change.
+        src: The sources, `[n]`.
+        dst: Each source's candidate destinations, `[n, c]`.
+        time: float64 or int64 `[n]`, none before the newest event or deletion.
+        recency_only: Give just one feature: the share of all events that came at or after the
+            pair's last, which is infinite if it has had none.
+        partners: How many of each source's latest distinct partners to list, up to 32.
+
+    Returns:
+        The float32 features `[n, c, 74]` in the order of `nn.PairHistory.feature_names`, before
+            `log1p`; and the partners `[n, partners]`, newest first and padded with -1.
+
+    Examples:
+        >>> state, (src, dst, t) = nn.PairHistory(5).state, torch.tensor([[0], [1], [10]])
+        >>> ops.pair_history_update(state, src, dst, t)
+        >>> features, partners = ops.pair_history_query(state, src, dst[:, None], t + 1, partners=2)
+        >>> features.shape, partners.tolist()
+        (torch.Size([1, 1, 74]), [[1, -1]])
     """
     return _query(*state, src, dst, time, recency_only, partners)
 
@@ -153,14 +247,45 @@ def pair_history_advance(
     recency_only: bool = False,
     partners: int = 0,
 ) -> tuple[Tensor, Tensor]:
-    """Update and query in one pass, both in order of time: a query sees the events before it."""
+    """Add events and answer queries in one pass. Each query sees the events before its time.
+
+    Args:
+        state: The history, with room for the events. It changes in place.
+        events: `(src, dst, time)`, each `[m]`, in order of time.
+        queries: `(src, dst, time)`, of shapes `[n]`, `[n, c]` and `[n]`, in order of time.
+        recency_only: As in `pair_history_query`.
+        partners: As in `pair_history_query`.
+
+    Returns:
+        The features and the partners, as from `pair_history_query`.
+
+    Examples:
+        >>> state, (src, dst, t) = nn.PairHistory(5).state, torch.tensor([[0, 0], [1, 1], [3, 4]])
+        >>> features, _ = ops.pair_history_advance(state, (src, dst, t), (src, dst[:, None], t))
+        >>> features[:, 0, 0]  # How often the pair had met.
+        tensor([0., 1.])
+    """
     return _advance(*state, *events, *queries, recency_only, partners)
 
 
 def pair_history_delete(
     state: PairHistoryState, src: Tensor, dst: Tensor | None, time: Tensor
 ) -> None:
-    """Forget the edges between `src` and `dst`, both ways, or without `dst` the nodes `src`."""
+    """Forget pairs or whole nodes, in place. Only queries at later times see the deletion.
+
+    Args:
+        state: The history, with room for the deletions.
+        src: One end of each pair, or the nodes to forget, `[n]`.
+        dst: The other ends `[n]`, whose edges go in both directions; None to forget nodes.
+        time: `[n]`. A deletion acts after every event at its time.
+
+    Examples:
+        >>> state, (src, dst, t) = nn.PairHistory(5).state, torch.tensor([[0], [1], [10]])
+        >>> ops.pair_history_update(state, src, dst, t)
+        >>> ops.pair_history_delete(state, src, dst, t)
+        >>> ops.pair_history_query(state, src, dst[:, None], t + 1)[0][0, 0, 0]  # Their count.
+        tensor(0.)
+    """
     _delete(*state, src, dst, time)
 
 

@@ -28,8 +28,21 @@ _logits_backward = pure("pair_logits_backward", _backward_shapes)
 
 
 def pair_logits(sides: Tensor, src: Tensor, dst: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`relu(left[src] + right[dst]) @ weight + bias`, with `sides` = [left | right], a row a node.
+    """Score pairs of nodes as `relu(left[src] + right[dst]) @ weight + bias`, with a gradient.
 
-    `src` is [n] and `dst` [n, candidates], as is the result. `weight` is [dim] and `bias` a scalar.
+    Args:
+        sides: `[nodes, 2 * dim]`, each node's `left` and `right` side by side.
+        src: `[n]`, rows of `sides`.
+        dst: `[n, candidates]`, rows of `sides`.
+        weight: `[dim]`.
+        bias: A scalar tensor.
+
+    Returns:
+        Logits `[n, candidates]`.
+
+    Examples:
+        >>> src, dst = torch.tensor([0]), torch.tensor([[1, 2]])
+        >>> ops.pair_logits(torch.ones(3, 8), src, dst, torch.ones(4), torch.zeros(()))
+        tensor([[8., 8.]])
     """
     return _logits(autocast_to(weight, sides), src, dst, weight, bias)

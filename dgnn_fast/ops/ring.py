@@ -79,10 +79,26 @@ def ring_attention(
     dropout: float = 0.0,
     seed: int = 0,
 ) -> tuple[Tensor, Tensor]:
-    """For each ring `ids` [n, slots], mix its rows of `table` [nodes, d]; -1 is an empty place.
+    """Take weighted means of the table rows that each list of neighbours names.
 
-    The weights are a softmax of `place_bias` [slots, heads] plus `code_bias[codes]`, where
-    `code_bias` is [codes, heads]. `dropout` leaves entries out before it, as `seed` decides. Gives
-    the sums [n, heads, d] and the weights [n, heads, slots]. The table's gradient is sparse.
+    The weights are a softmax of `place_bias + code_bias[codes]`. No row is copied. Both biases get
+    a gradient, and the table gets a sparse one.
+
+    Args:
+        table: A vector for each node, `[nodes, dim]`.
+        ids: The neighbours `[n, slots]`, with -1 in an empty place, as from `nn.FreshRing`.
+        codes: `[n, slots]`, each entry's row in `code_bias`.
+        place_bias: `[slots, heads]`, a score for each place.
+        code_bias: `[codes, heads]`, a score for each code. `nn.FreshRing` has 48 codes.
+        dropout: The share of entries left out before the softmax.
+        seed: Decides which are left out.
+
+    Returns:
+        The weighted sums `[n, heads, dim]`, and the weights `[n, heads, slots]`.
+
+    Examples:
+        >>> ids, codes = torch.tensor([[2, 1, -1]]), torch.tensor([[0, 0, 0]])
+        >>> ops.ring_attention(torch.eye(3), ids, codes, torch.zeros(3, 1), torch.zeros(48, 1))[0]
+        tensor([[[0.0000, 0.5000, 0.5000]]])
     """
     return _attention(table, ids, codes, place_bias, code_bias, dropout, seed)

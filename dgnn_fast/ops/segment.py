@@ -64,17 +64,43 @@ _distinct = pure("distinct", _distinct_shapes)
 
 
 def segment_mean(values: Tensor, index: Tensor, num_segments: int) -> Tensor:
-    """The mean of the rows of `values` [n, ...] that share an `index` [n]; zeros where none do."""
+    """Average the rows that share an index, like a scatter with `reduce="mean"`.
+
+    It has a gradient, and costs O((n + num_segments) dim).
+
+    Args:
+        values: `[n, ...]`.
+        index: `[n]`, each row's segment, from 0 to `num_segments - 1`.
+        num_segments: The number of rows in the result.
+
+    Returns:
+        The means `[num_segments, ...]`, with zeros for a segment that has no row.
+
+    Examples:
+        >>> ops.segment_mean(torch.tensor([1.0, 5.0, 3.0]), torch.tensor([0, 2, 0]), 3)
+        tensor([2., 0., 5.])
+    """
     if values.dim() in (0, 2):
         return _mean(values, index, num_segments)[0]
     return _mean(_as_matrix(values), index, num_segments)[0].view(num_segments, *values.shape[1:])
 
 
 def distinct(ids: Tensor, bound: int, trim: bool = True) -> tuple[Tensor, Tensor]:
-    """`(found, rows)` with `found[rows] == ids` and one row for equal ids, all below `bound`.
+    """Find the distinct ids, like `torch.unique` with `return_inverse` but in no stated order.
 
-    `found` is in no stated order, and without `trim` is padded with `ids[0]` to `len(ids)`. It is
-    never trimmed on CUDA or under torch.compile, where shapes must not depend on values.
+    Args:
+        ids: `[n]`, each from 0 to `bound - 1`.
+        bound: A number above every id, such as the number of nodes.
+        trim: If false, the distinct ids are padded to length n with `ids[0]`. They always are on
+            CUDA and under `torch.compile`, where shapes must not depend on values.
+
+    Returns:
+        The int64 tensors `(found, rows)`, with `found[rows] == ids` and one row for equal ids.
+
+    Examples:
+        >>> found, rows = ops.distinct(torch.tensor([7, 2, 7]), bound=10)
+        >>> len(found), found[rows]
+        (2, tensor([7, 2, 7]))
     """
     return _distinct(ids, bound, trim and not torch.compiler.is_compiling())
 

@@ -21,5 +21,16 @@ _scale = differentiable(
 
 
 def unit_rows(x: Tensor) -> Tensor:
-    """Each row of `x` [n, dim] over its length, as `torch.nn.functional.normalize`."""
+    """Divide each row by its length, as `torch.nn.functional.normalize` does.
+
+    Args:
+        x: `[n, dim]`.
+
+    Returns:
+        Rows of length 1, `[n, dim]`, with a gradient.
+
+    Examples:
+        >>> ops.unit_rows(torch.tensor([[3.0, 4.0]]))
+        tensor([[0.6000, 0.8000]])
+    """
     return _scale(x)

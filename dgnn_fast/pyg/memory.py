@@ -25,10 +25,28 @@ class _Read(NamedTuple):
 
 
 class TGNMemory(torch.nn.Module):
-    """PyG's `TGNMemory`, with its arguments, methods, results and `state_dict` keys.
+    """TGN's memory: a vector for each node, which a GRU updates at each of the node's events.
 
-    In training mode a node's messages wait until it is next read or updated, so that they get a
+    It has the arguments, methods and results of PyG's class, whose `state_dict` loads into it. In
+    training mode a node's messages wait until it is next read or updated, so that they get a
     gradient. In evaluation mode they are applied at once.
+
+    Args:
+        num_nodes: The number of nodes.
+        raw_msg_dim: The number of features of an event.
+        memory_dim: The width of a node's memory.
+        time_dim: The width of the time encoding.
+        message_module: Builds messages, as `IdentityMessage` does. It needs `out_channels`.
+        aggregator_module: Merges a node's messages, as `LastAggregator` does.
+
+    Examples:
+        >>> from dgnn_fast.pyg import IdentityMessage, LastAggregator, TGNMemory
+        >>> memory = TGNMemory(50, 4, 32, 16, IdentityMessage(4, 32, 16), LastAggregator())
+        >>> src, dst, t = torch.tensor([[3], [7], [100]])
+        >>> memory.update_state(src, dst, t, torch.randn(1, 4))
+        >>> z, last_update = memory(src)
+        >>> z.shape, last_update
+        (torch.Size([1, 32]), tensor([100]))
     """
 
     memory: Tensor
@@ -62,6 +80,7 @@ class TGNMemory(torch.nn.Module):
 
     @property
     def device(self) -> torch.device:
+        """Where the state lies."""
         return self.memory.device
 
     def reset_parameters(self) -> None:
@@ -87,7 +106,14 @@ class TGNMemory(torch.nn.Module):
                 state.detach_()
 
     def forward(self, n_id: Tensor) -> tuple[Tensor, Tensor]:
-        """The memory and the time of the last update of each node."""
+        """Read the memory of some nodes.
+
+        Args:
+            n_id: The nodes, `[n]`.
+
+        Returns:
+            Their memory `[n, memory_dim]`, and the int64 time of each one's last update `[n]`.
+        """
         if not self.training:
             return torch.nn.functional.embedding(n_id, self.memory), self.last_update[n_id]
         nodes = n_id.long()
@@ -102,7 +128,14 @@ class TGNMemory(torch.nn.Module):
         return memory, last_update
 
     def update_state(self, src: Tensor, dst: Tensor, t: Tensor, raw_msg: Tensor) -> None:
-        """Take in a batch of events."""
+        """Take in a batch of events.
+
+        Args:
+            src: The events' sources, `[n]`.
+            dst: Their destinations, `[n]`.
+            t: Their times `[n]`, which must be integers.
+            raw_msg: Their features, `[n, raw_msg_dim]`.
+        """
         self._check(src, dst, t, raw_msg)
         if not len(src):
             return
@@ -120,7 +153,14 @@ class TGNMemory(torch.nn.Module):
             self.pending.push(*events)
 
     def train(self, mode: bool = True) -> Self:
-        """Leaving training mode applies every waiting message."""
+        """Switch between training and evaluation. Leaving training applies every waiting message.
+
+        Args:
+            mode: True for training.
+
+        Returns:
+            This module.
+        """
         if self.training and not mode:
             with torch.no_grad():
                 blocks = torch.arange(self.num_nodes, device=self.device).split(NODES_PER_FLUSH)

@@ -45,12 +45,29 @@ def fit(
     hooks: Hooks | None = None,
     **options: Any,
 ) -> Model:
-    """Train, test, and return a model that has seen every event.
+    """Train a model on events, test it, and return it ready for use.
 
-    `data` is `Events`, or anything that `read_events` takes. `options` are the fields of
-    `Settings`, and reading options. With `out` the run is saved there, and checkpointed for
-    `resume`. `seeds` repeats the training for the mean and deviation of the test figures; the model
-    returned is the first seed's.
+    Args:
+        data: `Events`, or anything that `read_events` takes, such as a path or a DataFrame.
+        out: A folder in which to save the run, and checkpoints while it trains.
+        resume: Continue the interrupted run in `out`.
+        overwrite: Replace the run in `out`.
+        seeds: Train this many times, up to 100, for the mean and deviation of the test figures. The
+            model returned is the first seed's.
+        hooks: An object that is told of progress; see `dgnn_fast.runtime.hooks.Hooks`.
+        **options: The fields of `Settings`, such as `model`, `task` and `epochs`. Unless `data` is
+            `Events`, also the options of `read_events`.
+
+    Returns:
+        A model that has seen every event. Its test figures are in `metrics["test"]`.
+
+    Raises:
+        InputError: If the data or an option cannot be used.
+
+    Examples:
+        >>> trained = dgnn_fast.fit(events, epochs=1)
+        >>> trained.metrics["test"]["ap"] > 0.5
+        True
     """
     names = {item.name for item in fields(Settings)}
     settings = Settings(**{name: options.pop(name) for name in names & options.keys()})
