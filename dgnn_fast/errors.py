@@ -23,10 +23,17 @@ _OPTION = re.compile(
 
 
 class InputError(ValueError):
-    """Bad data, settings or files. The command line prints it and exits with status 2.
+    """Bad data, settings or files: a mistake that the caller can correct. It is a `ValueError`.
 
-    Write options in the message as flags: `--max-gap 30d`. Outside the command line they are shown
-    as Python's keywords: `max_gap='30d'`.
+    The command line prints it and exits with status 2. Code that raises it writes options as flags,
+    such as `--max-gap 30d`. In Python they are shown as keywords: `max_gap='30d'`.
+
+    Examples:
+        >>> try:
+        ...     dgnn_fast.fit(events[:1])
+        ... except dgnn_fast.InputError as error:
+        ...     print(error)
+        training needs more events than 1
     """
 
     def __str__(self) -> str:

@@ -87,7 +87,51 @@ def _tuning(rule: Rule, text: str, models: tuple[str, ...] = NETWORK_MODELS) -> 
 
 @dataclass(frozen=True)
 class Settings:
-    """The keywords of `fit` and the options of `train`. `None` means the model's own value."""
+    """The options of a training run: the keywords of `fit`, and the flags of `dgnn-fast train`.
+
+    `None` means the model's own value. An option that has no effect on the chosen model is refused.
+    A duration is text such as `"2h"`, a `timedelta`, or a number in the data's unit.
+
+    Args:
+        model: For a stream, `"dgnn-mn"`, `"tgn"`, `"apan"`, `"history"`, `"edgebank"` or your own
+            `StreamModel` class. For snapshots, `"dedgcn"`, `"gcn"`, `"gcn-gru"` or `"evolvegcn"`.
+        task: What is learnt: `"link"` (who meets next), `"node"` or `"edge"` labels, or `"embed"`.
+        preset: `"default"`, or `"paper"` for the model as published.
+        history: Whether to score with pair history too. It is on for the default model.
+        protocol: How links are tested: `"default"`, `"dyglib"` or `"tgb"`.
+        every: The duration of a snapshot.
+        validation: The share of the data that chooses the epoch.
+        test: The share that gives the metrics; may be 0.
+        refit: Whether to learn from all the data after the test. It is on except for `"paper"`.
+        label_delay: How soon a label is known, which may be 0. It makes earlier labels inputs.
+        min_precision: Flag the rarest class by a threshold with this precision on validation.
+        min_recall: The same, for a wanted recall.
+        max_gap: The longest believable pause between events, in training and in live use.
+        late: What live calls do with a time before the newest: `"error"`, `"skip"` or `"clamp"`.
+        epochs: The most epochs of each training stage.
+        seed: The random seed.
+        device: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`.
+        precision: `"float32"` or `"bfloat16"`, for a network's training.
+        batch_size: Events in a batch, or windows of snapshots in a step.
+        learning_rate: The optimiser's step size.
+        patience: How many epochs without a gain end the training.
+        width: The size of an embedding.
+        dropout: The share dropped in training.
+        mails: The slots in a node's mailbox.
+        neighbors: How many recent neighbours a node keeps.
+        hops: How far a mail travels.
+        decay: What a mail is multiplied by at each hop.
+        memory: Whether to keep an LSTM memory for each node.
+        positions: Whether attention encodes each entry's place.
+        max_pairs: How many pairs the history keeps before it forgets the one idle for longest.
+        window: How many snapshots an embedding looks back over.
+
+    Examples:
+        >>> model.settings.model, model.settings.task
+        ('dgnn-mn', 'link')
+        >>> dgnn_fast.Settings(model="dedgcn", every="1d").snapshots
+        True
+    """
 
     model: Any = _option("dgnn-mn", _MODEL, "The last four learn from snapshots.")  # noqa: RUF009
     task: str = _option("link", _one_of("link", *LABEL_TASKS, "embed"), "What is learnt.")
@@ -187,10 +231,12 @@ class Settings:
 
     @property
     def model_name(self) -> str:
+        """The model's name, or the name of your own class."""
         return self.model if isinstance(self.model, str) else self.model.__name__
 
     @property
     def snapshots(self) -> bool:
+        """Whether the model learns from snapshots, and not from a stream."""
         return self.model in SNAPSHOT_MODELS
 
     @property
@@ -206,6 +252,7 @@ class Settings:
 
     @property
     def with_history(self) -> bool:
+        """Whether the model uses pair history."""
         by_default = self.network == "dgnn-mn" or self.model in ("history", "edgebank")
         return by_default if self.history is None else self.history
 

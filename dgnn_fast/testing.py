@@ -39,7 +39,22 @@ PAST, FUTURE = _events(580, 0)[:TRAINING_EVENTS], _events(580, 0)[TRAINING_EVENT
 
 
 class FivePromises:
-    """Set `model` to a class or one of our names, and `options` to any more keywords of `fit`."""
+    """A test suite that checks a `StreamModel` for the five promises of a live `Model`.
+
+    No answer depends on the future; asking changes nothing; it does not matter how events are cut
+    into calls or saves; new ids work; and a refused call changes nothing. Subclass it. pytest
+    collects the subclass, and `check` runs it without pytest.
+
+    Attributes:
+        model: Your class, or the name of a built-in model.
+        options: More keywords for `fit`.
+        tolerance: The largest difference in logits that counts as equal.
+
+    Examples:
+        >>> class TestHistory(dgnn_fast.testing.FivePromises):
+        ...     model = "history"
+        >>> TestHistory().test_causal()
+    """
 
     model: ClassVar[Any]
     options: ClassVar[dict[str, Any]] = {}
@@ -62,6 +77,7 @@ class FivePromises:
             assert not np.array_equal(later, expected), "events never change a score"
 
     def test_asking_changes_nothing(self) -> None:
+        """Scores and recommendations change no later answer."""
         asked = self._trained()
         for piece in _pieces(7):
             _answers(asked, asked.last_time + 50)
@@ -84,6 +100,7 @@ class FivePromises:
         assert abs(again - model.metrics["test"]["auc"]) < 0.005, "reset leaves some state behind"
 
     def test_new_ids_are_welcome(self) -> None:
+        """Asking about a new id works and adds no node, and observing one disturbs no other."""
         model, names = self._trained(), np.arange(1000, 1200)
         known, time = len(model.nodes), model.now
         assert np.isfinite(model.score(names[:-1], names[1:], time)).all()
@@ -94,6 +111,7 @@ class FivePromises:
         assert np.isfinite(model.score(names[:-1], names[1:], time + 1)).all()
 
     def test_all_or_nothing(self) -> None:
+        """A call with a bad row is refused, and the model stays as it was."""
         model = self._trained()
         expected = _answers(model)
         for column, value in (("time", 5), ("src", None), ("amount", np.inf)):

@@ -68,10 +68,19 @@ def zone_named(name: str) -> tzinfo:
 
 @dataclass(frozen=True)
 class Clock:
-    """An offset is a time minus the whole number `origin`, in the data's own unit.
+    """Converts between your times and the float64 offsets that models see.
 
-    Dates count as Unix seconds. `unit` is None where nobody has stated it. `timezone` is the zone
-    of a date that names none; None refuses such dates.
+    Attributes:
+        origin: The whole number that is taken from a time to make its offset.
+        dates: Whether the times are dates, which count as Unix seconds.
+        unit: The unit of numeric times, or None where nobody has stated it.
+        timezone: The zone of a date that names none. None refuses such dates.
+        time_format: The `strptime` codes by which text is read, if any.
+
+    Examples:
+        >>> clock = dgnn_fast.read_events({"src": [7], "dst": [8], "time": ["2024-01-15"]}).clock
+        >>> clock.offsets("2024-01-16").tolist(), clock.duration("2h")
+        ([86400.0], 7200.0)
     """
 
     origin: int = 0
@@ -81,7 +90,14 @@ class Clock:
     time_format: str | None = None
 
     def offsets(self, times: Any) -> np.ndarray:
-        """float64 [n] from one time or a sequence: numbers, datetimes, or text for either."""
+        """Convert times to offsets.
+
+        Args:
+            times: One time or a sequence: numbers, datetimes, or text for either.
+
+        Returns:
+            The offsets, float64 `[n]`.
+        """
         times = from_tensor(times)
         if hasattr(times, "__array__") and np.ndim(times) == 1 and len(times) > 8:
             offsets = self._array_offsets(np.asarray(times))
@@ -125,7 +141,14 @@ class Clock:
         return self.origin + (int(offset) if offset.is_integer() else offset)
 
     def times(self, offsets: np.ndarray) -> np.ndarray:
-        """The inverse of `offsets`: int64 or float64 numbers, or datetime64[us] in UTC."""
+        """Convert offsets back to times.
+
+        Args:
+            offsets: `[n]`.
+
+        Returns:
+            Numbers as int64 or float64, or dates as `datetime64[us]` in UTC.
+        """
         offsets = np.asarray(offsets, dtype=np.float64)
         if self.dates:
             micros = np.rint(offsets * 1e6).astype(np.int64) + self.origin * 10**6
@@ -142,7 +165,14 @@ class Clock:
         return str(self.number(offset))
 
     def duration(self, length: str | float | timedelta) -> float:
-        """A length of time in the offsets' unit, from `2h`, `1d 12h` or a plain number."""
+        """Convert a length of time to the unit of the offsets.
+
+        Args:
+            length: Text such as `"2h"` or `"1d 12h"`, a `timedelta`, or a plain number.
+
+        Returns:
+            The length as a number.
+        """
         text = f"{length.total_seconds():f}s" if isinstance(length, timedelta) else str(length)
         with suppress(ValueError):
             if 0 <= float(text) < math.inf:

@@ -19,10 +19,18 @@ _EAGER_BYTES = 64 << 20
 
 @dataclass
 class FeatureEncoder:
-    """Gives standardised numbers, a flag for each column that had gaps, then one-hot categories.
+    """Turns raw features into float32 inputs for a network. Make one with `fit`.
 
-    A gap becomes the mean. A category has a slot for each of its commonest training values, and
-    one for all others. A column that never varied in training teaches nothing and is left out.
+    It gives standardised numbers, a flag for each column that had gaps, then one-hot categories. A
+    gap becomes the mean. A category has a slot for each of its 32 commonest training values, and
+    one for all others. A column that never varied in training is left out. Numbers are clipped at
+    10 deviations, and go through `asinh` first if a training value lies beyond 8.
+
+    Examples:
+        >>> table = {"src": [1, 2], "dst": [2, 3], "time": [5, 6], "amount": [10.0, 30.0]}
+        >>> encoder = dgnn_fast.data.FeatureEncoder.fit(dgnn_fast.read_events(table).features)
+        >>> encoder.transform({"amount": [20.0, 30.0]}).tolist()
+        [[0.0], [1.0]]
     """
 
     names: tuple[str, ...]
@@ -51,6 +59,14 @@ class FeatureEncoder:
 
     @classmethod
     def fit(cls, raw: FeatureTable) -> FeatureEncoder:
+        """Learn each column's statistics.
+
+        Args:
+            raw: The training rows alone, such as `events.features[:1000]`.
+
+        Returns:
+            The encoder.
+        """
         numbers = _Moments(raw.numbers.shape[1])
         counts = [np.zeros(len(levels) + 1, np.int64) for levels in raw.levels.values()]
         for block in raw.blocks() if raw.names else ():
@@ -78,10 +94,15 @@ class FeatureEncoder:
         )
 
     def transform(self, raw: Any, count: int | None = None) -> np.ndarray:
-        """float32 [n, dim] from a FeatureTable, a row, rows, a mapping of columns or a DataFrame.
+        """Encode raw features.
 
-        With `count`, one row stands for that many, None is rows of gaps, and any other number of
-        rows is an error.
+        Args:
+            raw: `Events.features`, a row, rows, a mapping of columns or a DataFrame.
+            count: The number of rows wanted. One row then stands for that many, None is rows of
+                gaps, and any other number of rows is an error.
+
+        Returns:
+            The encoded rows, float32 `[n, dim]`.
         """
         if raw is None:
             if not self.dim:

@@ -20,10 +20,34 @@ FRAME_KEY = "dgnn_fast"  # In a frame's `attrs`: what its columns alone do not s
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Events:
-    """Events in order of time; ties keep the order of the input.
+    """Who met whom and when, as NumPy arrays in order of time. Get one from `read_events`.
 
-    `src` and `dst` are int64 node numbers (see `ids`), and `time` is a float64 offset (see
-    `clock`). A label is a place in `classes`, or in `node_classes`; -1 is unknown.
+    Ties keep the order of the input. `len(events)` counts them, and `events[a:b]` is a part with
+    the same node numbers and clock.
+
+    Attributes:
+        src: The sources' node numbers, int64 `[n]`, given in order of first appearance.
+        dst: The destinations' node numbers, int64 `[n]`.
+        time: float64 `[n]`, as offsets from the first whole time.
+        features: The events' features, as they were given.
+        ids: A `NodeIds`, which converts between node numbers and your ids.
+        clock: A `Clock`, which converts between offsets and your times.
+        weight: A number for each event, or None.
+        labels: For each event a place in `classes`, with -1 for unknown; or None.
+        classes: The distinct labels of events.
+        node_features: Features by node number, or None.
+        node_labels: For each node a place in `node_classes`, with -1 for unknown; or None.
+        node_classes: The distinct labels of nodes.
+        undirected: Whether direction means nothing.
+        summary: How the input was read, in words.
+        event_ids: For each event a uint64 hash of its id, with 0 for a blank; or None.
+
+    Examples:
+        >>> messages = dgnn_fast.read_events({"src": [7, 8], "dst": [8, 9], "time": [100, 130]})
+        >>> messages.src.tolist(), messages.time.tolist()
+        ([0, 1], [0.0, 30.0])
+        >>> messages[1:].to_frame().to_numpy().tolist()
+        [[8, 9, 130]]
     """
 
     src: np.ndarray
@@ -65,19 +89,22 @@ class Events:
 
     @property
     def num_nodes(self) -> int:
+        """The number of nodes. A part of the events keeps that of the whole."""
         return len(self.ids)
 
     @property
     def bipartite(self) -> bool:
+        """Whether sources and destinations are two separate sets of nodes."""
         return self.ids.bipartite
 
     @property
     def first_time(self) -> int | float:
-        """In the user's unit; dates as Unix seconds."""
+        """The first event's time, as a number in your unit; dates as Unix seconds."""
         return self._number(0)
 
     @property
     def last_time(self) -> int | float:
+        """The last event's time, as a number in your unit; dates as Unix seconds."""
         return self._number(-1)
 
     def times(self) -> np.ndarray:
@@ -104,7 +131,11 @@ class Events:
         return digest.hexdigest()
 
     def to_frame(self) -> pd.DataFrame:
-        """Columns src, dst and time in the user's own ids and times, then features and label."""
+        """Convert the events to a pandas table, in your own ids and times.
+
+        Returns:
+            The columns `src`, `dst` and `time`, then the features and the label.
+        """
         names = self.ids.names()
         time: Any = self.times()
         if self.clock.dates:
@@ -123,11 +154,17 @@ class Events:
         return frame
 
     def to_temporal_data(self, encoder: FeatureEncoder | None = None) -> Any:
-        """PyG's `TemporalData`.
+        """Convert the events for PyTorch Geometric, which must be installed.
 
         Ids stay as they are if they can index a table (one space of small whole numbers), and are
-        node numbers otherwise. Dates become Unix seconds. `msg` is the raw features if they are
-        all numbers with no gaps; else `encoder`, by default fitted on the first 70%, makes it.
+        node numbers otherwise. Dates become Unix seconds.
+
+        Args:
+            encoder: Makes `msg`, unless the raw features are all numbers with no gaps. By default
+                it is fitted on the first 70% of the events.
+
+        Returns:
+            A `TemporalData`.
         """
         import torch
         from torch_geometric.data import TemporalData

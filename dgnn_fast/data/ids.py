@@ -36,11 +36,19 @@ def as_list(values: Any) -> list[Any]:
 
 
 class NodeIds:
-    """Numbers nodes from 0 in order of first appearance.
+    """Converts between your ids and node numbers, which go from 0 in order of first appearance.
 
-    When `bipartite`, source 7 and destination 7 are two nodes, and `side` says which is meant;
-    otherwise `side` makes no difference. `text` says for each side whether its ids are strings.
     Every method takes one id or a sequence, and raises before it changes anything.
+
+    Args:
+        bipartite: Whether source 7 and destination 7 are two nodes. A method's `side` then says
+            which is meant; otherwise it makes no difference.
+        text: For each side, whether its ids are strings.
+
+    Examples:
+        >>> ids = dgnn_fast.read_events({"src": [7, 8], "dst": [8, 9], "time": [5, 6]}).ids
+        >>> ids.lookup([9, 42]).tolist(), ids.names([0, 1]).tolist()
+        ([2, -1], [7, 8])
     """
 
     def __init__(self, bipartite: bool = False, text: tuple[bool, bool] = (False, False)) -> None:
@@ -66,7 +74,15 @@ class NodeIds:
         return converted
 
     def lookup(self, ids: Any, side: Side = "src") -> np.ndarray:
-        """Node numbers, with -1 for an id that is not known."""
+        """Find the node numbers of ids.
+
+        Args:
+            ids: One id or a sequence.
+            side: In a bipartite graph, `"src"` or `"dst"`.
+
+        Returns:
+            Node numbers `[n]`, with -1 for an id that is not known.
+        """
         numbers = self._numbers[self._space(side)]
         return np.array([numbers.get(key, -1) for key in self.convert(ids, side)], dtype=np.int64)
 
@@ -106,7 +122,14 @@ class NodeIds:
             del self._numbers[self._spaces.pop()][self._ids.pop()]
 
     def names(self, numbers: Any = None) -> np.ndarray:
-        """The ids of these node numbers (default: all), as int64 where they fit, else objects."""
+        """Find the ids of node numbers.
+
+        Args:
+            numbers: By default all of them.
+
+        Returns:
+            The ids `[n]`, as int64 where they fit, and otherwise as objects.
+        """
         keys = self._ids if numbers is None else [self._ids[n] for n in as_list(numbers)]
         fits = all(isinstance(key, int) and -(2**63) <= key < 2**63 for key in keys)
         return np.array(keys, dtype=np.int64 if fits else object)

@@ -35,7 +35,14 @@ CALLS_COMPARED = 7
 
 @dataclass(frozen=True)
 class Detection:
-    """What one call found. Times are numbers in the data's unit; dates are Unix seconds."""
+    """What one call of a `Detector` found. Times are in the data's unit, and dates Unix seconds.
+
+    Attributes:
+        snapshots: A verdict for each snapshot, as `Detector` describes.
+        missing: The starts of snapshots that were due, and never came.
+        late: The starts of snapshots that came after a later one, and so were not judged.
+        repeated: Whether nothing was new, so that these are the earlier verdicts.
+    """
 
     snapshots: list[Verdict]
     missing: list[float] = field(default_factory=list)  # Snapshots that were due, and never came.
@@ -44,14 +51,26 @@ class Detection:
 
     @property
     def alarm(self) -> bool:
+        """Whether any of the snapshots is anomalous."""
         return any(verdict["anomalous"] for verdict in self.snapshots)
 
 
 @dataclass(eq=False, repr=False)
 class Detector:
-    """Learns how a network usually changes, then judges each later snapshot from its past.
+    """Learns how a network usually changes, then raises an alarm at each unusual snapshot.
 
-    Make one with `fit` or `load`. `snapshots` holds every verdict so far.
+    Make one with `fit` or `load`. Each snapshot is judged from its past alone.
+
+    Attributes:
+        snapshots: Every verdict so far. A verdict is a dict with, among others, the snapshot's
+            `index` and `time`, whether it is `anomalous`, its `severity` (above 1 is an alarm), the
+            `reasons` in words, and the `nodes` that changed most.
+        sensitivity: What every severity is multiplied by.
+
+    Examples:
+        >>> detector = dgnn_fast.Detector.fit(events[:400], train_snapshots=6, every="4h", epochs=1)
+        >>> found = detector.update(events[400:])
+        >>> reasons = [verdict["reasons"] for verdict in found.snapshots if verdict["anomalous"]]
     """
 
     settings: Settings
@@ -80,11 +99,20 @@ class Detector:
         hooks: Hooks | None = None,
         **options: Any,
     ) -> Detector:
-        """Learn on the first `train_snapshots` snapshots of `data`, and judge the rest.
+        """Learn what is usual from the first snapshots, and judge the rest.
 
-        A `sensitivity` of 2 halves every signal's tolerance. `max_gap` is the longest believable
-        pause in `data`. `options` are `every`, `model`, `preset`, `window`, `width`, `epochs`,
-        `seed` and `device`.
+        Args:
+            data: `Events`, or anything that `read_events` takes.
+            train_snapshots: How many snapshots to learn from. At least 5 of them, and more than
+                `window`, must hold events.
+            sensitivity: Multiplies every severity, so 2 halves every tolerance.
+            max_gap: The longest believable pause in `data`, such as `"90d"`.
+            hooks: An object that is told of progress.
+            **options: `every`, `model`, `preset`, `window`, `width`, `epochs`, `seed` and `device`,
+                as in `Settings`. The model is `"dedgcn"` by default.
+
+        Returns:
+            A detector whose `snapshots` holds the verdicts on the rest.
         """
         if unknown := set(options) - set(OPTIONS):
             raise InputError(f"a detector has no option {min(unknown)}; use {', '.join(OPTIONS)}")
@@ -139,10 +167,19 @@ class Detector:
         hooks: Hooks | None = None,
         **reading: Any,
     ) -> Detection:
-        """Judge the snapshots of `data` that have not been seen.
+        """Judge the snapshots that have not been seen. The weights do not change.
 
-        If none is new, give again what the call that judged the last of them gave. A `sensitivity`
-        holds from now on, and `max_gap` for this call.
+        Args:
+            data: New events or the whole log, as `Events` or anything that `read_events` takes.
+            sensitivity: A new sensitivity, which holds from now on.
+            max_gap: The longest believable pause for this call.
+            hooks: An object that is told of progress.
+            **reading: Options of `read_events`.
+
+        Returns:
+            A record of the verdicts (`snapshots`), whether any is an `alarm`, and the `missing` and
+                `late` snapshots. If nothing is new, `repeated` is true and the verdicts are those
+                of the call that judged the last of them.
         """
         sensitivity = checked_sensitivity(self.sensitivity if sensitivity is None else sensitivity)
         if isinstance(data, Events):
@@ -172,7 +209,12 @@ class Detector:
         return self._detection(list(range(len(self.snapshots))), [], repeated=False)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-        """Write a run folder, with `report.html` and the plot `scores.png`."""
+        """Write the detector to a folder, with `report.html` and the plot `scores.png`.
+
+        Args:
+            path: The folder.
+            overwrite: Whether to replace a run there that this detector did not load or save.
+        """
         from dgnn_fast.report.detector_page import detector_files
 
         folder = RunFolder(path)
@@ -194,6 +236,15 @@ class Detector:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | RunFolder, device: str = "auto") -> Detector:
+        """Open a saved detector.
+
+        Args:
+            path: The folder.
+            device: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`.
+
+        Returns:
+            The detector, with every verdict so far.
+        """
         folder = path if isinstance(path, RunFolder) else RunFolder(path)
         run = folder.load()
         if run.kind != KIND:

@@ -18,17 +18,35 @@ from dgnn_fast.settings import Settings
 
 
 class Evaluator:
-    """A data set's splits and fixed negatives under one protocol.
+    """Tests any link predictor on fixed splits and negatives, so that results can be compared.
 
-    `data` is `Events`, anything that `read_events` takes, or a py-tgb link data set, which brings
-    its own splits and, under `tgb`, its own negatives. Train on `train`, then hand `validate` or
-    `test` an object with these methods, which get NumPy arrays of the data's own ids and times:
+    Train on `train`, then give `validate` or `test` an object with `score(src, dst, t)` and
+    `observe(src, dst, t)`. Both get NumPy arrays. `score` returns a number for each pair, higher
+    for a likelier link. `observe` also gets `features=` if the data has any. An optional `reset()`
+    forgets every event; without it, use a new object each time.
 
-    - `score(src, dst, t)`: one number for each pair, higher for a likelier link;
-    - `observe(src, dst, t)`, also given `features=` if the data has any;
-    - `reset()`, to forget every event. Without it, use a new object each time.
+    No event is observed until every query at or before its time has been scored, so a model cannot
+    see the future by mistake.
 
-    With `dense` they get node numbers and float64 offsets, as in `events.src` and `events.time`.
+    Args:
+        data: `Events`, anything that `read_events` takes, or a py-tgb link data set, which brings
+            its own splits and, under `"tgb"`, its own negatives.
+        protocol: `"default"`, `"dyglib"` or `"tgb"`. For a py-tgb data set the default is `"tgb"`.
+        validation: The share of the events for validation; 0.15 by default.
+        test: The share for the test; 0.15 by default.
+        seed: Fixes the negatives and the held-out nodes.
+        dense: Give the model node numbers and float64 offsets, as in `events.src` and
+            `events.time`, in place of the data's own ids and times.
+
+    Examples:
+        >>> class SeenPairs(set):
+        ...     def observe(self, src, dst, t):
+        ...         self.update(zip(src, dst))
+        ...
+        ...     def score(self, src, dst, t):
+        ...         return [float(pair in self) for pair in zip(src, dst)]
+        >>> dgnn_fast.Evaluator(events).test(SeenPairs())["ap"] > 0.5
+        True
     """
 
     def __init__(
@@ -71,7 +89,16 @@ class Evaluator:
     def validate(
         self, model: Any, *, batch_size: int | None = None, observed: int | None = None
     ) -> dict[str, Any]:
-        """As `test`, on the validation part. The model sees no test event."""
+        """Do as `test`, on the validation part. The model sees no test event.
+
+        Args:
+            model: An object with `score` and `observe`.
+            batch_size: As in `test`.
+            observed: As in `test`.
+
+        Returns:
+            The metrics, as from `test`.
+        """
         whole, start, stop = self._protocol, self.split.train_end, self.split.validation_end
         earlier = Protocol(
             whole.stream[:stop],
@@ -87,12 +114,19 @@ class Evaluator:
     def test(
         self, model: Any, *, batch_size: int | None = None, observed: int | None = None
     ) -> dict[str, Any]:
-        """Let the model observe the stream, and score the test part on the way.
+        """Let a model observe the stream, and score the test part on the way.
 
-        Each query sees every earlier event; with `batch_size`, only those before its batch, which
-        takes far fewer calls. `observed` says that the model has already taken in that many of the
-        first events, and is not to be reset. Beside the metrics, the result names its `protocol`,
-        `negatives` and `freshness`.
+        Args:
+            model: An object with `score` and `observe`.
+            batch_size: Score this many events in one call, from the events before their batch. By
+                default there is a call for each distinct time, which sees every earlier event.
+            observed: The model has already taken in this many of the first events, and is not to be
+                reset.
+
+        Returns:
+            Metrics such as `ap` and `auc`, or under `"tgb"` ranking metrics such as `mrr`. The dict
+                also names the `protocol`, the `negatives` and the `freshness` of the history;
+                compare two results only where all three agree.
         """
         if self.split.validation_end == self.split.end:
             raise InputError("there is no test part; give a test share above 0")
@@ -152,7 +186,27 @@ def evaluate(
     observed: int | None = None,
     **options: Any,
 ) -> dict[str, Any]:
-    """`Evaluator(data, protocol, **options).test(model)`, for a model that needs no training."""
+    """Test a link predictor that needs no training, in one call to an `Evaluator`.
+
+    Args:
+        model: An object with `score` and `observe`, as `Evaluator` describes.
+        data: `Events`, anything that `read_events` takes, or a py-tgb link data set.
+        protocol: `"default"`, `"dyglib"` or `"tgb"`.
+        batch_size: As in `Evaluator.test`.
+        observed: As in `Evaluator.test`.
+        **options: The other keywords of `Evaluator`.
+
+    Returns:
+        The metrics, as from `Evaluator.test`.
+
+    Examples:
+        >>> class Guess:
+        ...     def observe(self, src, dst, t): ...
+        ...     def score(self, src, dst, t):
+        ...         return [0.0] * len(src)
+        >>> dgnn_fast.evaluate(Guess(), events)["auc"]
+        0.5
+    """
     evaluator = Evaluator(data, protocol, **options)
     return evaluator.test(model, batch_size=batch_size, observed=observed)
 

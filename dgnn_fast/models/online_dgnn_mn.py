@@ -247,6 +247,13 @@ class OnlineDGNNMN(StreamModel):
         self.ring.delete_nodes(nodes, t)
 
     def update_nodes(self, nodes: Tensor, features: Tensor, t: Tensor) -> None:
+        """Replace the features of some nodes.
+
+        Args:
+            nodes: `[n]`.
+            features: `[n, columns]`.
+            t: The times of the change, `[n]`.
+        """
         if self.node_features is None:
             raise ValueError("node events need a model with node features")
         self.node_features.update(nodes, features)

@@ -1,4 +1,17 @@
-"""Functions on tensors, each backed by a `torch.ops.dgnn_fast` op."""
+"""Functions on tensors, each backed by a `torch.ops.dgnn_fast` op.
+
+Each has a CPU kernel and a CUDA kernel, with two exceptions: the `pair_history_*` functions run on
+the CPU only, and on CUDA `linear` uses torch's own product. No CUDA kernel has been run on a GPU.
+
+In the shapes, n is the number of rows in a call. Unless a function says otherwise:
+
+- Values are float32, float64, bfloat16 or float16, with one dtype in a call.
+- Indices are int32 or int64. A negative index is an error.
+- Times are float64 or int64, like those of the state. float32 is refused.
+- State must be contiguous and carries no gradient. Other inputs may have any strides.
+- A bad shape, dtype or device raises `ValueError` before any write. A bad index raises `IndexError`
+  on a CPU; on CUDA the call writes nothing, and `check_indices` raises.
+"""
 
 from ._library import build_info as build_info
 from ._library import check_indices as check_indices

@@ -29,6 +29,7 @@ class Reason(NamedTuple):
 class ClassifyCalls(QueryCalls):
     @property
     def classes(self) -> tuple[int | str, ...]:
+        """The labels that the model tells apart, in the order of the columns of `classify`."""
         labels = self._predictor.labels
         return self.schema.node_classes if labels and labels.fixed else self.schema.classes
 
@@ -42,7 +43,25 @@ class ClassifyCalls(QueryCalls):
         *,
         late: str | None = None,
     ) -> np.ndarray:
-        """Probabilities [n, classes], in the order of `self.classes`, from the present state."""
+        """Predict labels, with a model trained with `task="edge"` or `task="node"`.
+
+        Args:
+            src: The sources' ids; or the nodes' ids, if each node has one fixed label.
+            dst: The destinations' ids, needed where labels belong to events.
+            t: The times; `now` by default.
+            features: The events' raw features, as in `observe`.
+            late: `"clamp"` answers a time before `last_time` as of `last_time`.
+
+        Returns:
+            Probabilities `[n, classes]`, in the order of `classes`.
+
+        Examples:
+            >>> table = events.to_frame().assign(label=lambda rows: rows.dst < "user010")
+            >>> labelled = dgnn_fast.fit(table, task="edge", model="history", epochs=1)
+            >>> chances = labelled.classify("user001", "user002")
+            >>> chances.shape, labelled.decide(chances).shape
+            ((1, 2), (1,))
+        """
         labels = self.check_labelled()
         asked = self._asked(src, dst, t, features, late)
         return in_order_of_time(lambda r: labels.probabilities(ask(self._predictor, r)), asked)
@@ -58,7 +77,20 @@ class ClassifyCalls(QueryCalls):
         top: int = 3,
         late: str | None = None,
     ) -> list[list[Reason]]:
-        """For each row of `classify`, the `top` inputs that moved its answer most."""
+        """Name the inputs that moved each answer of `classify` most.
+
+        Args:
+            src: As in `classify`.
+            dst: As in `classify`.
+            t: As in `classify`.
+            features: As in `classify`.
+            top: How many inputs to name.
+            late: As in `classify`.
+
+        Returns:
+            For each row, a list of `(input, effect)`, largest first. An effect is in log-odds of
+                the decided class against the likeliest other.
+        """
         if not isinstance(top, int | np.integer) or top < 1:
             raise InputError(f"--top must be a whole number from 1, not {top!r}")
         asked = self._asked(src, dst, t, features, late)
@@ -67,21 +99,42 @@ class ClassifyCalls(QueryCalls):
         return [reasons[place] for place in np.argsort(order)]
 
     def classify_events(self, events: Events) -> np.ndarray:
-        """Probabilities for the result of `read`, each event after the earlier ones, as in a test.
+        """Predict the labels of many events, each after the earlier ones, as in a test.
 
         Their labels count once `label_delay` has passed. The model stays as it is.
+
+        Args:
+            events: From `read`.
+
+        Returns:
+            Probabilities `[n, classes]`.
         """
         return self.explain_events(events, top=0)[0]
 
     @guarded
     def explain_events(self, events: Events, top: int = 3) -> tuple[np.ndarray, list[list[Reason]]]:
-        """`classify_events`, and the reasons for each answer."""
+        """Do as `classify_events`, and give the reasons too.
+
+        Args:
+            events: From `read`.
+            top: How many inputs to name for each event.
+
+        Returns:
+            The probabilities `[n, classes]`, and the reasons as from `explain`.
+        """
         if self.check_labelled().fixed:
             raise InputError("this run's labels belong to nodes; classify those, with --nodes")
         return self._answers(self._walk(events), top)
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
-        """The class for each row of `classify`, by the cut that was chosen on validation."""
+        """Turn probabilities into classes, by the threshold that was chosen on validation.
+
+        Args:
+            probabilities: `[n, classes]`, from `classify`.
+
+        Returns:
+            One of `classes` for each row.
+        """
         chosen = self.check_labelled().classifier.decide(probabilities)
         return np.array(self.classes, dtype=object)[chosen]
 

@@ -36,11 +36,30 @@ class IngestCalls(LiveState):
         late: str | None = None,
         max_gap: Any = None,
     ) -> int:
-        """Take in events, in any order within the call, and return how many were taken.
+        """Take in new events, in any order within the call. New ids become nodes.
 
-        `features` are raw: rows, a mapping of columns or a DataFrame. `late` is "error", "skip"
-        or "clamp", for times before the newest. `max_gap` allows a longer pause than usual. An
-        event with one of the `event_ids` already seen is a retry: only its label is taken.
+        Args:
+            src: The sources' ids.
+            dst: The destinations' ids.
+            t: The times.
+            features: Raw values, as in the file: a row, rows, a mapping of columns or a DataFrame.
+                A model that reads features needs them; give None or NaN for an unknown value.
+            labels: The events' labels, for a model trained with `label_delay`.
+            weights: The events' weights, for a snapshot model trained with weights.
+            event_ids: An event whose id was already seen is a retry, and only its label is taken.
+                About the latest million ids are remembered.
+            late: For a time before `last_time`, `"error"` refuses the call, `"skip"` leaves the
+                event out, and `"clamp"` takes it at `last_time`. By default the model's `late`.
+            max_gap: The longest believable pause for this call, such as `"30d"`.
+
+        Returns:
+            How many events were taken.
+
+        Examples:
+            >>> model.observe("user001", "newcomer", model.now, event_ids="message-17")
+            1
+            >>> model.observe("user001", "newcomer", model.now, event_ids="message-17")
+            0
         """
         schema, watermark, predictor = self.schema, self._watermark, self._predictor
         (src, dst, stated), late = schema.rows(src, dst, t), self._late_policy(late)
@@ -95,7 +114,14 @@ class IngestCalls(LiveState):
     def update_nodes(
         self, nodes: Any, features: Any, t: Any = None, *, side: Side | None = None
     ) -> None:
-        """A node event: these nodes have new raw features after `t`, by default the newest time."""
+        """Give nodes new features from some time on, in a stream model that has node features.
+
+        Args:
+            nodes: Their ids.
+            features: Raw values, a row for each node.
+            t: One time; `last_time` by default. The change acts after the events at that time.
+            side: In a bipartite graph, `"src"` or `"dst"`.
+        """
         time, side = self._edit_time("update_nodes", t), self.schema.side(side)
         if (encoder := self._predictor.node_encoder) is None:
             raise InputError("this run has no node features; train it with --node-features")
@@ -106,7 +132,16 @@ class IngestCalls(LiveState):
 
     @guarded
     def delete_edges(self, src: Any, dst: Any, t: Any = None) -> None:
-        """Forget that these pairs have met, up to `t`."""
+        """Make a stream model forget that these pairs have met. Unknown ids are ignored.
+
+        Args:
+            src: The sources' ids.
+            dst: The destinations' ids.
+            t: One time; `last_time` by default. Events up to and including it are forgotten.
+
+        Examples:
+            >>> model.delete_edges("user001", "user002")
+        """
         time, ids = self._edit_time("delete_edges", t), self.schema.ids
         ends = ids.lookup(src, "src"), ids.lookup(dst, "dst")
         pairs = np.stack(broadcast(("src", "dst"), (src, dst), ends))
@@ -115,7 +150,18 @@ class IngestCalls(LiveState):
 
     @guarded
     def delete_nodes(self, nodes: Any, t: Any = None, *, side: Side | None = None) -> None:
-        """Forget these nodes' links up to `t`, and stop recommending them."""
+        """Make a stream model forget these nodes' links. Unknown ids are ignored.
+
+        A deleted node is not recommended until an event brings it back.
+
+        Args:
+            nodes: Their ids.
+            t: One time; `last_time` by default. Events up to and including it are forgotten.
+            side: In a bipartite graph, `"src"` or `"dst"`.
+
+        Examples:
+            >>> model.delete_nodes("user002")
+        """
         time = self._edit_time("delete_nodes", t)
         numbers = self.schema.ids.lookup(nodes, self.schema.side(side))
         if len(numbers := np.unique(numbers[numbers >= 0])):
@@ -123,7 +169,17 @@ class IngestCalls(LiveState):
 
     @guarded
     def rewind(self, t: Any) -> None:
-        """Accept times from `t` on again, after a wrong one was observed. No event is undone."""
+        """Accept earlier times again, after a wrong one was observed. No event is undone.
+
+        Args:
+            t: A time before `last_time`, from which to go on.
+
+        Examples:
+            >>> good = model.last_time
+            >>> model.observe("user001", "user002", good + 400 * 86400)
+            1
+            >>> model.rewind(good)
+        """
         time, newest = self._one_time(t), self._watermark.newest
         if time >= newest:
             raise InputError(f"rewind needs a time before {self.schema.clock.format(newest)}")

@@ -13,9 +13,21 @@ from dgnn_fast.serving.model import Model
 
 
 def load(path: str | os.PathLike[str], device: str = "auto", *, model: type | None = None) -> Model:
-    """The saved model with all its state, on `device` whatever it was saved on.
+    """Open a saved model, with every event that it had seen.
 
-    `model` is the `StreamModel` class that it was trained with, if that was your own.
+    Args:
+        path: The run's folder, from `Model.save` or `fit(out=...)`.
+        device: Where to run it, whatever it was saved on: `"auto"`, `"cpu"`, `"cuda"` or
+            `"cuda:N"`.
+        model: The `StreamModel` class that it was trained with, if that was your own.
+
+    Returns:
+        The model.
+
+    Examples:
+        >>> model.save("runs/messages")
+        >>> dgnn_fast.load("runs/messages").last_time == model.last_time
+        True
     """
     folder = RunFolder(path)
     return _as_model(folder, folder.load(), device, model)

@@ -31,11 +31,25 @@ from dgnn_fast.settings import MODELS, Settings
 
 @dataclass(eq=False, repr=False)
 class Model(RecommendCalls, ClassifyCalls, IngestCalls, FileCalls):
-    """A trained model that answers in the user's own ids and times, and takes in new events.
+    """A trained model that answers in your own ids and times, and takes in new events.
 
-    Each of `src`, `dst`, `t` and `nodes` is a scalar or a sequence. An answer for time t depends
-    only on earlier events, and asking changes nothing. A call with a bad row raises a `ValueError`
-    that names it and leaves the model as it was. Calls from several threads take turns.
+    Get one from `fit` or `load`. Each of `src`, `dst`, `t` and `nodes` is a scalar or a sequence,
+    and a scalar stands for every row. Times are numbers in the data's unit, datetimes, or text for
+    either. Rows may come in any order. An unknown id is treated as a node with no past.
+
+    An answer for time t depends only on earlier events, and asking changes nothing. A call with a
+    bad row raises a `ValueError` that names it, and leaves the model as it was. Calls from several
+    threads take turns, and `copy.deepcopy` gives an independent model.
+
+    Attributes:
+        metrics: The figures from training. Those of the test part are under `"test"`.
+        settings: The `Settings` that it was trained with.
+
+    Examples:
+        >>> chance = model.score("user001", "user002", model.now)
+        >>> model.observe("user001", "user002", model.now)
+        1
+        >>> best, share = model.recommend("user001", k=3)[0]
     """
 
     metrics: dict[str, Any]
@@ -108,7 +122,15 @@ class Model(RecommendCalls, ClassifyCalls, IngestCalls, FileCalls):
 
     @guarded
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the run. Only `overwrite` replaces one that this model did not load or save."""
+        """Write the model and its report to a folder, for `load`.
+
+        Args:
+            path: The folder.
+            overwrite: Whether to replace a run there that this model did not load or save.
+
+        Examples:
+            >>> model.save("runs/messages")
+        """
         folder = RunFolder(path)
         self.save_in(self._folders.get(folder.path, folder), overwrite=overwrite)
 

@@ -17,7 +17,25 @@ from dgnn_fast.serving.state import LiveState, guarded
 class QueryCalls(LiveState):
     @guarded
     def score(self, src: Any, dst: Any, t: Any, *, late: str | None = None) -> np.ndarray:
-        """The probability [n] that each pair meets at `t`, as against a random destination."""
+        """Estimate how likely each pair is to meet at a time.
+
+        For a stream, this is the chance that the pair is a real event and not one with a random
+        destination, when both are equally likely beforehand. It is not a rate. For snapshots, it is
+        the chance that the pair meets in the snapshot that holds `t`.
+
+        Args:
+            src: The sources' ids.
+            dst: The destinations' ids.
+            t: The times, none before `last_time`.
+            late: `"clamp"` answers an earlier time as of `last_time`.
+
+        Returns:
+            Probabilities, float64 `[n]`.
+
+        Examples:
+            >>> model.score("user001", ["user002", "user003"], model.now).shape
+            (2,)
+        """
         src, dst, time = self._numbered(src, dst, t, late)
         if not len(time):
             return np.empty(0)
@@ -26,7 +44,19 @@ class QueryCalls(LiveState):
 
     @guarded
     def embed(self, nodes: Any = None, *, side: Any = None) -> np.ndarray:
-        """float32 [n, width] after all events so far; by default for `self.nodes` or a `side`."""
+        """Give a vector for each node, after all events so far.
+
+        Args:
+            nodes: Their ids; by default all of `nodes`, or all of one `side`.
+            side: In a bipartite graph, `"src"` or `"dst"`.
+
+        Returns:
+            The embeddings, float32 `[n, width]`.
+
+        Examples:
+            >>> model.embed(["user001", "user002"]).shape
+            (2, 64)
+        """
         if not self._predictor.has_embeddings:
             raise InputError(f"--model {self.settings.model_name} has no embeddings; train dgnn-mn")
         ids, numbers = self.schema.ids, np.arange(len(self.schema.ids))
@@ -37,7 +67,19 @@ class QueryCalls(LiveState):
         return self._predictor.embed(numbers)
 
     def cluster(self, clusters: int, *, side: Any = None, seed: int = 0) -> np.ndarray:
-        """A cluster number for each of `self.nodes`, by k-means on the embeddings."""
+        """Group the nodes by k-means on their embeddings.
+
+        Args:
+            clusters: The number of groups.
+            side: In a bipartite graph, group only the `"src"` or the `"dst"` nodes.
+            seed: The random seed.
+
+        Returns:
+            A cluster number for each of `nodes`, or for each on that side.
+
+        Examples:
+            >>> groups = dict(zip(model.nodes, model.cluster(3)))
+        """
         return cluster(self.embed(side=side), clusters, seed)
 
     def _sources(self, src: Any, t: Any, late: str | None = None) -> tuple[np.ndarray, np.ndarray]:

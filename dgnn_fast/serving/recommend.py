@@ -38,11 +38,27 @@ class RecommendCalls(QueryCalls):
         exact: bool = False,
         among: Any = None,
     ) -> Any:
-        """The `k` likeliest destinations as (node, score), best first; a list for each of many.
+        """Rank the destinations that a source is likeliest to go to next.
 
-        A score is the chance that this node is next, among those that were ranked. `exclude_seen`
-        leaves out those that `src` has sent to. `among` names the only candidates; without it,
-        and among very many destinations, only a shortlist is ranked, unless `exact`.
+        Only nodes that have been a destination are offered (any node, if the graph is undirected).
+        Up to 16,384 are all ranked; past that, a shortlist of a few thousand is. The order can
+        differ a little from that of `score`.
+
+        Args:
+            src: One source's id, or several.
+            t: The time; `now` by default.
+            k: How many to give.
+            exclude_seen: Leave out those that the source has already sent to.
+            exact: Rank every destination, however many there are.
+            among: Rank these ids and no others. They may be new.
+
+        Returns:
+            A list of `(node, score)`, best first; for several sources, a list of such lists. A
+                score is the chance that this node is next, among those that were ranked.
+
+        Examples:
+            >>> len(model.recommend("user001", k=3))
+            3
         """
         _check_count(k)
         ids, candidates, answers = self.schema.ids, self._journal.candidates, []
@@ -73,7 +89,19 @@ class RecommendCalls(QueryCalls):
 
     @guarded
     def similar(self, node: Any, k: int = 10, *, side: Any = None) -> list[Recommendation]:
-        """The `k` nodes of the same side whose embeddings are nearest, as (node, cosine)."""
+        """Find the nodes whose embeddings are nearest to one node's.
+
+        Args:
+            node: An id that the model has seen.
+            k: How many to give.
+            side: In a bipartite graph, `"src"` or `"dst"`. The results are of the same side.
+
+        Returns:
+            A list of `(node, cosine)`, nearest first.
+
+        Examples:
+            >>> nearest, cosine = model.similar("user001", k=3)[0]
+        """
         _check_count(k)
         ids, side = self.schema.ids, self.schema.side(side)
         if np.ndim(node) or (own := ids.lookup(node, side)[0]) < 0:

@@ -97,7 +97,10 @@ class LiveState:
 
     @property
     def late(self) -> str:
-        """What becomes of a time before `last_time` where a call does not say. It is saved."""
+        """What becomes of a time before `last_time`: `"error"`, `"skip"` or `"clamp"`.
+
+        It holds where a call does not say. It can be set, and is saved with the model.
+        """
         return self._late_policy(None)
 
     @late.setter
@@ -106,7 +109,15 @@ class LiveState:
 
     @guarded
     def read(self, data: Any, **options: Any) -> Events:
-        """Read later input as the training data was read, in this model's node numbers."""
+        """Read later input as the training data was read. The model does not take it in.
+
+        Args:
+            data: `Events`, or anything that `read_events` takes.
+            **options: Options of `read_events`.
+
+        Returns:
+            The events, in this model's node numbers.
+        """
         return self.schema.read(data, **options)
 
     def _change(self, weight: int, change: Callable[..., Any], *arguments: Any) -> Any:

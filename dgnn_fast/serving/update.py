@@ -47,9 +47,26 @@ class FileCalls(LiveState):
         rewind: bool = False,
         **options: Any,
     ) -> Update:
-        """Take in a file or a frame, less the rows that the model has verifiably seen.
+        """Take in the events of a file or a table, less those that the model has already seen.
 
-        The label of such a row is taken in, if the run was trained with `label_delay`.
+        So the same file twice changes nothing, and exports may overlap. The label of a seen row is
+        taken in, if the model was trained with `label_delay`.
+
+        Args:
+            data: `Events`, or anything that `read_events` takes.
+            late: `"error"`, `"skip"` or `"clamp"`, as in `observe`.
+            max_gap: The longest believable pause for this call, such as `"30d"`.
+            rewind: Go on from the first new event, even if it is before `last_time`.
+            **options: Options of `read_events`. By default it is read as the training data was.
+
+        Returns:
+            A record with the counts `added`, `already_seen`, `late_skipped`, `late_clamped`,
+                `new_nodes` and `labels_added`, and the reader's `summary`.
+
+        Examples:
+            >>> result = model.update(events)
+            >>> result.added, result.already_seen == len(events)
+            (0, True)
         """
         events, watermark = self.read(data, **options), replace(self._watermark)
         hashes, late = self._hashes(events), self._late_policy(late)
@@ -92,7 +109,21 @@ class FileCalls(LiveState):
         )
 
     def evaluate(self, data: Any, *, protocol: str | None = None, **options: Any) -> dict[str, Any]:
-        """Test metrics on the training data or on newer events. The model stays as it is."""
+        """Test the model on newer events, or repeat its test. The model stays as it is.
+
+        Args:
+            data: Newer events or the training data, as `Events` or anything `read_events` takes.
+            protocol: How links are tested; by default as in training. `"dyglib"` can be chosen only
+                in training.
+            **options: Options of `read_events`.
+
+        Returns:
+            A dict with the metrics under `"test"`, and what was tested under `"part"`.
+
+        Examples:
+            >>> model.evaluate(events)["part"]
+            'the test part of the training data'
+        """
         return self._evaluate(data, protocol, options, trial_copy)
 
     @guarded

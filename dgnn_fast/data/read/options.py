@@ -32,7 +32,41 @@ def as_flags(options: dict[str, Any]) -> str:
 
 @dataclass
 class ReadOptions:
-    """The keywords of `read_events`. None lets the data decide. Lists may be comma-joined text."""
+    """The keywords of `read_events`. None lets the data decide. Lists may be comma-joined text.
+
+    Without a header, the columns are named `column1`, `column2` and so on.
+
+    Args:
+        columns: Roles by position: `src`, `dst`, `time`, `weight`, `label`, `src_label`,
+            `dst_label`, `feature`, or `_` for none.
+        src: The column of sources.
+        dst: The column of destinations.
+        time: The column of times, or the parts of a date, as in `"year,month,day"`.
+        label: The column of labels.
+        weight: The column of weights.
+        features: Exactly these columns are edge features; `""` for none.
+        categories: Features that are categories though they look like numbers.
+        label_threshold: A label above this is class 1.
+        time_format: `strptime` codes, or `"excel"` for a spreadsheet's serial numbers.
+        time_unit: The unit of numeric times: `ns`, `us`, `ms`, `s`, `m`, `h`, `d` or `w`.
+        timezone: The zone of dates that name none, such as `"Europe/Paris"`; UTC by default.
+        bipartite: Whether source 7 and destination 7 are two nodes.
+        undirected: Whether direction means nothing. Rows are neither doubled nor merged.
+        node_labels: A table whose rows are an id and a label.
+        node_features: A table whose rows are an id and its features, or a `.npy` file with a row
+            for each id from 0. A list of two gives the sides of a bipartite graph.
+        decimal: The decimal mark, where `1,234` could be read either way.
+        encoding: For text that is not UTF-8.
+        separator: What stands between cells, where that is not found; `"tab"` for a tab.
+        dst_separator: What stands between destinations, where a row lists several.
+        event_id: The column that shows which rows are repeats; `""` for none.
+        skip_bad_rows: Leave out the rows that cannot be used.
+
+    Examples:
+        >>> table = {"a": [1, 2], "b": [1, 1], "day": [5, 6]}
+        >>> dgnn_fast.read_events(table, src="a", dst="b", time="day", bipartite=True).num_nodes
+        3
+    """
 
     columns: Sequence[str] | None = None
     src: str | None = None

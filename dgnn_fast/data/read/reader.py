@@ -35,12 +35,30 @@ class Pairs:
 
 
 def read_events(source: Any, like: Reading | None = None, **options: Any) -> Events:
-    """Read files, an archive, a folder, a public set's name, a DataFrame or a TemporalData.
+    """Read a table of who met whom and when, and find out which column is which.
 
-    `options` are the fields of `ReadOptions`. With `like` (earlier events, or a run's record of
-    them) the input is read the same way and onto the same clock, and the result's ids are a grown
-    copy of the earlier ones. Where the reading is in doubt, one `InputError` names every option
-    that is needed.
+    Rows are sorted by time, and ties keep their order.
+
+    Args:
+        source: A file, an archive, a folder, a list of paths, the name of a public data set, a
+            DataFrame, an Arrow table, a dict of columns, a list of rows or PyG's `TemporalData`.
+        like: Earlier events. The input is then read the same way and onto the same clock, and known
+            ids keep their node numbers.
+        **options: The fields of `dgnn_fast.data.ReadOptions`, such as `src`, `dst` and `time` to
+            name those columns.
+
+    Returns:
+        The events. Their `summary` says how the input was read.
+
+    Raises:
+        InputError: If a row cannot be used, or the reading is in doubt. One error names every
+            option that is needed.
+
+    Examples:
+        >>> table = {"from": ["ann", "bob"], "to": ["bob", "cy"], "time": [100, 130]}
+        >>> messages = dgnn_fast.read_events(table)
+        >>> len(messages), messages.ids.names().tolist()
+        (2, ['ann', 'bob', 'cy'])
     """
     events = _read(source, like, options, _events)
     pa.default_memory_pool().release_unused()
