@@ -37,24 +37,27 @@ struct Share {
 };
 
 inline Groups group_checked_ends(const Launch& run, Ends ends, int64_t items, int64_t nodes,
-                                 Share share) {
+                                 Share share, const bool* active) {
   const Buffer<int64_t> buffer = run.buffer<int64_t>(items);
   int64_t* const keys = buffer.data;
   const int64_t padding = run.padding_node();
   run.items(items, [=] KERNEL(int64_t item) {
-    keys[item] = ends.own(item) == padding ? kNoKey : share.keep(ends.own(item));
+    const bool left_out = ends.own(item) == padding || (active && !active[item / 2]);
+    keys[item] = left_out ? kNoKey : share.keep(ends.own(item));
   });
   return run.group_by(keys, items, nodes);
 }
 
-// Checks both ends of each event, and groups them by node.
+// Checks both ends of each event, and groups them by node: all events, or the `active` ones.
 inline Groups group_ends(const Launch& run, const Tensor& src, const Tensor& dst, int64_t nodes,
-                         Share share = {}) {
+                         Share share = {}, const bool* active = nullptr) {
   run.check_range(src, nodes, "src");
   run.check_range(dst, nodes, "dst");
   const Ends ends{data<int64_t>(src), data<int64_t>(dst)};
-  const auto group = [&] { return group_checked_ends(run, ends, 2 * src.numel(), nodes, share); };
-  return share.parts == 1 ? run.once_a_step(src, dst, nodes, group) : group();
+  const auto group = [&] {
+    return group_checked_ends(run, ends, 2 * src.numel(), nodes, share, active);
+  };
+  return share.parts == 1 && !active ? run.once_a_step(src, dst, nodes, group) : group();
 }
 
 }  // namespace dgnn

@@ -123,10 +123,13 @@ class Source {
     });
 
     FeatureWriter row(view, time_, out);
-    const Record pair = view.pair(src_, dst);
+    // Most candidates are strangers, and a search of the pairs would miss the cache twice.
+    const bool strangers = (node.lists_all_partners() && source_rank == 0) ||
+                           (view.node(src_).lists_all_partners() && direct.one_step[0] == 0);
+    const Record pair = strangers ? Record{} : view.pair(src_, dst);
     row.put(pair);
     row.put_share(pair, view.node(src_).sent);
-    row.put(view.pair(dst, src_));
+    row.put(strangers ? Record{} : view.pair(dst, src_));
     row.put(node);
     row.put(own_features_);
     row.put(src_ == dst);

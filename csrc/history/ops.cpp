@@ -62,6 +62,9 @@ class Answers {
       if (!recency_only_ && !loaded) source.load(view, src, time);
       for (int64_t at = std::max(begin, row * width); at < std::min(end, (row + 1) * width); ++at) {
         const int32_t dst = queries_.dst(row, at - row * width);
+        if (const int64_t next = at + kEventsAhead; next < queries_.size * width) {
+          view.prefetch(queries_.dst(next / width, next % width));
+        }
         float* out = features_out_ + at * dim();
         if (recency_only_) {
           const double since = static_cast<double>(view.events_since(view.pair(src, dst)));

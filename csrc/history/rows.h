@@ -122,6 +122,7 @@ struct Node {
   Contacts<kFollowers> followers;  // Where sources went next after coming here.
 
   bool seen() const { return sent.count || received.count; }
+  bool lists_all_partners() const { return degree <= static_cast<uint32_t>(partners.size()); }
   double forgotten_until() const { return was_deleted ? deletion_time : -HUGE_VAL; }
 };
 

@@ -56,6 +56,12 @@ class View {
     return known ? *record : Record{};
   }
 
+  // Starts to load what a query about this candidate will read.
+  void prefetch(int32_t dst) const {
+    const char* const row = reinterpret_cast<const char*>(&state_.nodes[dst]);
+    for (int line = 0; line < 8; ++line) __builtin_prefetch(row + 64 * line);
+  }
+
   // Visits up to `limit` contacts as (rank, contact), newest first.
   template <int Capacity, typename Visit>
   void each(const Contacts<Capacity>& contacts, int limit, Visit visit) const {

@@ -194,7 +194,7 @@ void travel(const Launch& run, const Groups& ends, FromEvents<T> events, Neighbo
 
 void propagate(Tensor mail, Tensor mail_time, Tensor count, Tensor neighbors, Tensor neighbor_time,
                Tensor deleted_at, Tensor src, Tensor dst, Tensor values, Tensor t, int64_t hops,
-               double decay, int64_t part, int64_t parts) {
+               double decay, int64_t part, int64_t parts, std::optional<Tensor> active) {
   const Launch run("propagate", mail);
   const Mailbox box(run, mail, count);
   const Clock clock = run.clock(mail_time, "mail_time", {box.nodes, box.slots});
@@ -206,6 +206,7 @@ void propagate(Tensor mail, Tensor mail_time, Tensor count, Tensor neighbors, Te
   dst = run.indices(dst, "dst", {events});
   values = run.values(values, "values", {events, box.width});
   t = run.input(t, "t", {events}, mail_time.scalar_type());
+  if (active) active = run.input(*active, "active", {events}, ScalarType::Bool);
   run.check_finite(t, "t");
   run.require(hops >= 0, "hops must not be negative");
   run.require(std::isfinite(decay), "decay must be finite");
@@ -215,7 +216,8 @@ void propagate(Tensor mail, Tensor mail_time, Tensor count, Tensor neighbors, Te
   run.require(hops <= kMostHops, "hops must be at most ", kMostHops, ", not ", hops);
 
   const Share share = Share::checked(run, part, parts);
-  const Groups ends = group_ends(run, src, dst, box.nodes, hops == 0 ? share : Share{});
+  const Groups ends =
+      group_ends(run, src, dst, box.nodes, hops == 0 ? share : Share{}, data<bool>(active));
   run.dispatch([&](auto type) {
     using T = decltype(type);
     travel<T>(run, ends, {data<T>(values), data<Time>(t), clock, box.width}, rings, hops, decay,
@@ -228,6 +230,6 @@ void propagate(Tensor mail, Tensor mail_time, Tensor count, Tensor neighbors, Te
 DGNN_OP(propagate,
         "(Tensor(a!) mail, Tensor(b!) mail_time, Tensor(c!) count, Tensor neighbors, "
         "Tensor neighbor_time, Tensor deleted_at, Tensor src, Tensor dst, Tensor values, Tensor t, "
-        "int hops, float decay, int part=0, int parts=1) -> ()")
+        "int hops, float decay, int part=0, int parts=1, Tensor? active=None) -> ()")
 
 }  // namespace dgnn

@@ -33,7 +33,7 @@ struct References {
 
 template <typename T>
 void attend(const Launch& run, References ring, const T* table, const int64_t* codes,
-            const T* place_bias, const T* code_bias, float dropout, uint64_t seed, T* out,
+            const T* place_bias, const T* code_bias, float dropout, const int64_t* seed, T* out,
             Sum<T>* weights) {
   using S = Sum<T>;
   run.rows<T>(ring.rows, ring.heads * ring.slots * ring.width,
@@ -44,7 +44,7 @@ void attend(const Launch& run, References ring, const T* table, const int64_t* c
                   S* const scores = weights + (row * ring.heads + head) * slots;
                   S top = -1e30f;
                   lanes.few(slots, [&](int64_t place) {
-                    const bool dropped = dropout > 0 && uniform(seed, first + place) < dropout;
+                    const bool dropped = dropout > 0 && uniform(*seed, first + place) < dropout;
                     const S score = S(place_bias[place * ring.heads + head]) +
                                     S(code_bias[codes[first + place] * ring.heads + head]);
                     scores[place] = (ring.ids[first + place] < 0) | dropped ? S(-INFINITY) : score;
@@ -104,9 +104,12 @@ References prepare(const Launch& run, const Tensor& table, Tensor& ids, int64_t 
 }
 
 std::tuple<Tensor, Tensor> ring_attention(Tensor table, Tensor ids, Tensor codes, Tensor place_bias,
-                                          Tensor code_bias, double dropout, int64_t seed) {
+                                          Tensor code_bias, double dropout,
+                                          std::optional<Tensor> seed) {
   const Launch run("ring_attention", table);
   run.require(dropout >= 0 && dropout < 1, "dropout must be in [0, 1), not ", dropout);
+  run.require(dropout == 0 || seed.has_value(), "dropout needs a seed");
+  if (seed) seed = run.input(*seed, "seed", {}, ScalarType::Long);
   run.state(table, "table", {kAny, kAny}, run.dtype());
   ids = run.indices(ids, "ids", {kAny, kAny});
   codes = run.indices(codes, "codes", {ids.size(0), ids.size(1)});
@@ -120,7 +123,7 @@ std::tuple<Tensor, Tensor> ring_attention(Tensor table, Tensor ids, Tensor codes
   run.dispatch([&](auto type) {
     using T = decltype(type);
     attend(run, ring, data<T>(table), data<int64_t>(codes), data<T>(place_bias), data<T>(code_bias),
-           float(dropout), seed, data<T>(out), data<Sum<T>>(weights));
+           float(dropout), data<int64_t>(seed), data<T>(out), data<Sum<T>>(weights));
   });
   return {out, weights};
 }
@@ -147,7 +150,7 @@ Tensor ring_attention_backward(Tensor grad, Tensor table, Tensor ids, Tensor wei
 
 DGNN_OP(ring_attention,
         "(Tensor table, Tensor ids, Tensor codes, Tensor place_bias, Tensor code_bias, "
-        "float dropout, int seed) -> (Tensor, Tensor)")
+        "float dropout, Tensor? seed) -> (Tensor, Tensor)")
 DGNN_OP(ring_attention_backward,
         "(Tensor grad, Tensor table, Tensor ids, Tensor weights) -> Tensor")
 

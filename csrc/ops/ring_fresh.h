@@ -9,7 +9,7 @@ namespace dgnn {
 constexpr int64_t kAges = 24;
 
 struct Entry {
-  int64_t partner;  // kNoKey once deleted
+  int64_t partner;  // perhaps deleted since: see `live`
   int64_t event;    // its row in the batch, or kNoKey
   Time time;
   bool sent;
@@ -70,6 +70,17 @@ struct FreshRings {
         visible, [=](int64_t i) { return int64_t(src[i] == node) + int64_t(dst[i] == node); });
   }
 
+  INLINE int64_t live(const Entry& entry) const {
+    return entry.event == kNoKey ? rings.unless_deleted(entry.partner, entry.time) : entry.partner;
+  }
+
+  KERNEL void prefetch(int64_t node, Lanes lanes) const {
+    lanes.prefetch(rings.ids + node * rings.slots, rings.slots * sizeof(int64_t));
+    lanes.prefetch(rings.times + node * rings.slots, rings.slots * sizeof(Time));
+    lanes.prefetch(sent + node * rings.slots, rings.slots * sizeof(float));
+    lanes.prefetch(counts + node, 1);
+  }
+
   // visit(place, entry) for the node's entries, newest first. Gives how many there are.
   template <typename Visit>
   KERNEL int64_t each(int64_t node, int64_t visible, int64_t fresh, const Visit& visit) const {
@@ -84,7 +95,7 @@ struct FreshRings {
     const Ring ring(rings.slots, counts[node]);
     for (int64_t old = 0; old < ring.filled && place < rings.slots; ++old) {
       const int64_t slot = ring.slot(old), entry = node * rings.slots + slot;
-      visit(place++, {rings.live(node, slot), kNoKey, rings.times[entry], sent[entry] > 0});
+      visit(place++, {rings.ids[entry], kNoKey, rings.times[entry], sent[entry] > 0});
     }
     return place;
   }

@@ -27,6 +27,12 @@ struct Sources {
   const Time* times;
 };
 
+// What the candidates of one source share.
+struct Shared {
+  int64_t visible;  // events of the batch
+  float length, usual;
+};
+
 // A node's mails come from several batches, so their mean outlasts a ring that one basket fills.
 KERNEL inline void mail_direction(const Mailbox& box, int64_t node, float* out, Lanes lanes) {
   const Ring ring = box.ring(node);
@@ -40,14 +46,14 @@ KERNEL inline void mail_direction(const Mailbox& box, int64_t node, float* out, 
 }
 
 KERNEL inline void products(const float* vectors, const Mailbox& box, const float* mixed,
-                            const float* taste, int64_t source, int64_t candidate, float* out,
-                            Lanes lanes) {
+                            const float* taste, float length, int64_t source, int64_t candidate,
+                            float* out, Lanes lanes) {
   const int64_t width = box.width;
   const float *const own = vectors + source * width, *const other = vectors + candidate * width;
   float found[kProducts];
   for (int head = 0; head < kHeads; ++head)
     found[head] = dot(mixed + head * width, other, width, lanes);
-  const float length = sqrtf(dot(mixed, mixed, width, lanes)), per_length = 1 / (length + 1e-3f);
+  const float per_length = 1 / (length + 1e-3f);
   const float other_length = sqrtf(dot(other, other, width, lanes));
   found[kHeads] = dot(own, other, width, lanes);
   found[kHeads + 1] = length, found[kHeads + 2] = other_length;
@@ -108,7 +114,8 @@ KERNEL inline void in_candidate_ring(const FreshRings& fresh, int64_t source, in
         if ((place & (place + 1)) == 0 && marks < 6) out[marks++] = age(entry);
         if (!entry.sent && received == 0) out[6] = age(entry);
         received += !entry.sent;
-        if (entry.partner == source && met++ == 0) rank = 1.f / (1 + place), met_age = age(entry);
+        if (entry.partner == source && fresh.live(entry) == source && met++ == 0)
+          rank = 1.f / (1 + place), met_age = age(entry);
       });
   out[7] = received / larger<int64_t>(filled, 1),
   out[8] = float(filled) / larger<int64_t>(slots, 1);
@@ -156,27 +163,35 @@ Tensor ring_match(Tensor neighbors, Tensor neighbor_time, Tensor count, Tensor d
   const int64_t pairs = queries * columns;
   const Buffer<float> buffer = run.buffer<float>(rows * box.width);
   float* const tastes = buffer.data;
+  const Buffer<Shared> shared_buffer = run.buffer<Shared>(rows);
+  Shared* const shared = shared_buffer.data;
   run.rows<float>(rows, box.slots * box.width, [=] KERNEL(int64_t row, Lanes lanes) {
+    const float* const embedding = sources.mixed + row * kHeads * box.width;
+    const Shared own{fresh.before(sources.times[row]),
+                     sqrtf(dot(embedding, embedding, box.width, lanes)),
+                     dot(embedding, centre, box.width, lanes)};
+    if (lanes.first()) shared[row] = own;
     mail_direction(box, sources.nodes[row], tastes + row * box.width, lanes);
   });
   run.rows<float>(pairs, 16 * box.width, [=] KERNEL(int64_t pair, Lanes lanes) {
-    const int64_t next = asked[smaller(pair + 2, pairs - 1)];
+    const int64_t next = asked[smaller(pair + 3, pairs - 1)];
     lanes.prefetch(table + next * box.width, box.width * sizeof(float));
-    lanes.prefetch(box.at<float>(next, 0), box.slots * box.width * sizeof(float));
-    lanes.prefetch(fresh.rings.ids + next * slots, slots * sizeof(int64_t));
+    lanes.prefetch(box.at<float>(next, 0), box.ring(next).filled * box.width * sizeof(float));
+    lanes.prefetch(box.count + asked[smaller(pair + 6, pairs - 1)], 1);
+    fresh.prefetch(next, lanes);
     const int64_t query = pair / columns, row = row_of ? row_of[query] : query;
     const int64_t source = sources.nodes[row], candidate = asked[pair];
     float* const found = out + pair * kMatches;
-    products(table, box, sources.mixed + row * kHeads * box.width, tastes + row * box.width, source,
-             candidate, found, lanes);
+    products(table, box, sources.mixed + row * kHeads * box.width, tastes + row * box.width,
+             shared[row].length, source, candidate, found, lanes);
     in_source_ring(sources, row, slots, candidate, found + kProducts, lanes);
     const Time now = sources.times[row];
-    const int64_t visible = fresh.before(now);
+    const int64_t visible = shared[row].visible;
     in_candidate_ring(fresh, source, candidate, now, visible, found + kProducts + kOfSource, lanes);
-    const float usual = dot(sources.mixed + row * kHeads * box.width, centre, box.width, lanes);
     if (!lanes.first()) return;
     float* const rest = found + kProducts + kOfSource - 3;
-    rest[0] = usual, rest[1] = rough_log2(1.f + larger<int64_t>(fresh.counts[source], 0));
+    rest[0] = shared[row].usual,
+    rest[1] = rough_log2(1.f + larger<int64_t>(fresh.counts[source], 0));
     rest[2] = rough_log2(fresh.age(visible ? fresh.times[visible - 1] : *observed_at, now));
   });
   return matches;

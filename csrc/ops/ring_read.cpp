@@ -22,12 +22,13 @@ std::tuple<Tensor, Tensor, Tensor> ring_read(Tensor neighbors, Tensor neighbor_t
   const Time* const now = data<Time>(time);
   run.rows<float>(rows, 16 * slots + fresh.events, [=] KERNEL(int64_t row, Lanes lanes) {
     const int64_t node = owners[row], base = row * slots;
+    fresh.prefetch(owners[smaller(row + 3, rows - 1)], lanes);
     const int64_t visible = by_row ? row : fresh.before(now[row]);
     const int64_t unobserved = fresh.fresh(node, visible, lanes);
     if (!lanes.first()) return;
     int64_t last_sent = kNoKey, last_received = kNoKey;
     int64_t place = fresh.each(node, visible, unobserved, [&](int64_t at, const Entry& entry) {
-      ids[base + at] = entry.partner;
+      ids[base + at] = fresh.live(entry);
       code_of[base + at] = fresh.code(entry, now[row]);
       last_sent = larger(last_sent, entry.sent ? entry.event : kNoKey);
       last_received = larger(last_received, entry.sent ? kNoKey : entry.event);

@@ -72,9 +72,12 @@ struct Neighbors {
   // The neighbour in a slot, or kNoKey. An id past the last node is left for a range check to find.
   // Deleting a node only notes the time, as finding it in all other rings would cost in the nodes.
   INLINE int64_t live(int64_t node, int64_t slot) const {
-    const int64_t entry = node * slots + slot, id = ids[entry];
+    return unless_deleted(ids[node * slots + slot], times[node * slots + slot]);
+  }
+
+  INLINE int64_t unless_deleted(int64_t id, Time met) const {
     const bool known = static_cast<uint64_t>(id) < static_cast<uint64_t>(nodes);
-    const bool deleted = clock.order(times[entry]) <= clock.order(deleted_at[known ? id : 0]);
+    const bool deleted = clock.order(met) <= clock.order(deleted_at[known ? id : 0]);
     return id | (kNoKey * (known & deleted));
   }
 };

@@ -11,14 +11,16 @@ class RecentCounts:
     def within(self, nodes: np.ndarray, stops: np.ndarray, window: int) -> np.ndarray:
         """For `nodes` [n, c], their events among the `window` before each row of `stops` [n]."""
         starts = np.maximum(stops - window, 0)
-        if (
-            nodes.shape[1] > 64 + window // 64
-        ):  # Then counting the window costs less than searching.
+        if nodes.shape[1] > 64 + window // 64:  # Counting the window costs less than searching.
             size = nodes.max(initial=0) + 1
             spans = zip(starts, stops, nodes, strict=True)
             return np.array(
                 [np.bincount(self._dst[a:b], minlength=size)[row] for a, b, row in spans]
             )
-        keys = nodes * self._stride
-        first, last = (self._keys.searchsorted(keys + rows[:, None]) for rows in (starts, stops))
-        return last - first
+        last, first = ((nodes * self._stride + rows[:, None]).ravel() for rows in (stops, starts))
+        order, counts = (
+            last.argsort(),
+            np.empty(nodes.size, np.int64),
+        )  # In order, searches hit cache.
+        counts[order] = self._keys.searchsorted(last[order]) - self._keys.searchsorted(first[order])
+        return counts.reshape(nodes.shape)

@@ -56,7 +56,7 @@ class HistoryHead(torch.nn.Module):
             Logits `[n, 2]`. Column 0 is for the probability of a link, and column 1 for ranking one
                 source's candidates.
         """
-        x = (features - self.mean).mul_(self.scale)
+        x = features.to(self.mean.dtype, copy=True).sub_(self.mean).mul_(self.scale)
         for layer in self.children():  # Module calls would be a tenth of a live score.
             x = ops.linear(x, layer.weight, layer.bias, layer.relu, None, True)  # type: ignore[arg-type]
         return x

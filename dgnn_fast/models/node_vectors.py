@@ -8,8 +8,13 @@ from torch import Tensor
 from dgnn_fast import ops
 from dgnn_fast.models.undo import Undo
 from dgnn_fast.nn.state import NodeState
+from dgnn_fast.ops.online import replay_examples, softmax_gradients
 from dgnn_fast.ops.ring import CODES, MATCH_HEADS, ring_attention_backward
 
+# An event with one of the source's latest so many partners is not learnt: the ring shows it already.
+BURST = 4
+# Old events replayed for each one of a batch, and at most for each that is learnt.
+REPLAYS, MOST_REPLAYS = 2, 6
 NEGATIVES = 256
 MOST_STORED = 1 << 15
 GAIN = 2.0  # An embedding is a mean of vectors, and so shorter than they are.
@@ -111,27 +116,36 @@ class NodeVectors(NodeState):
         return mixed, weights
 
     def learn(
-        self, new: Examples, replays: int, node_features: Tensor | None, undo: Undo | None
-    ) -> Tensor:
-        """One step. Gives the embeddings that the new events' sources had before it."""
-        count, learnt = len(new.dst), int(self.learnt)
+        self, batch: Examples, node_features: Tensor | None, undo: Undo | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """One step. Gives the embeddings that the learnt events' sources had before it, those
+        events' rows in the batch, and a mask that is false for a GPU's padding.
+
+        Most negatives are destinations of the latest tenth of the stream. What is popular then
+        cancels out, and is left to the counters.
+        """
+        vectors, store, learnt, events = self.vectors, self._store, self.learnt, len(batch.dst)
         if undo:
             undo.keep(None, *map(self.get_buffer, self._shared))
-        (ids, codes, inputs, dst), negatives = self._draw(new, replays, learnt, undo)
-        self.learnt += count
-        vectors, scored = self.vectors, torch.cat((dst, negatives))
+            rows = torch.arange(events, device=learnt.device).add_(learnt) % len(store.dst)
+            undo.keep(rows, *store)
+        draws = BURST, REPLAYS * events, MOST_REPLAYS, NEGATIVES, self.seed
+        ids, codes, inputs, scored, batch_rows, is_new = replay_examples(
+            *store, learnt, *batch, *draws, vectors.is_cpu
+        )
+        count, nodes = len(batch_rows), scored.clamp(min=0)
         biases = self.place_bias[:, :1].contiguous(), self.code_bias[:, :1].contiguous()
         mixed, weights = ops.ring_attention(
-            vectors, ids, codes, *biases, self.dropout, self.seed + learnt
+            vectors, ids, codes, *biases, self.dropout, learnt + self.seed
         )
-        embeddings, rows = mixed[:, 0], vectors.index_select(0, scored.clamp(min=0))
+        embeddings, rows = mixed[:, 0], vectors.index_select(0, nodes)
         if inputs.shape[1]:
             embeddings += inputs @ self.input_map
         if node_features is not None:
-            features = node_features.index_select(0, scored.clamp(min=0))
+            features = node_features.index_select(0, nodes)
             rows += features @ self.feature_map
-        for_embeddings, for_rows = _softmax_gradients(embeddings, rows, dst >= 0)
-        self.usual_vector.lerp_(rows[len(dst) :].mean(0), 0.25)
+        for_embeddings, for_rows = softmax_gradients(embeddings, rows, scored, GAIN, WEIGHT_DECAY)
+        self.usual_vector.lerp_(rows[-NEGATIVES:].mean(0), 0.25)
 
         squares = self.shared_squares.split(
             [len(b) for b in (*biases, self.input_map, self.feature_map)]
@@ -139,7 +153,7 @@ class NodeVectors(NodeState):
         if self.positions:  # The new events are enough for so few weights.
             scores = ring_attention_backward(
                 for_embeddings[:count, None], vectors, ids[:count], weights[:count]
-            )[:, 0]
+            )[:, 0].mul_(is_new[:, None])
             _adagrad(self.place_bias[:, :1], squares[0], scores.sum(0)[:, None], BIAS_RATE)
             ops.sparse_adagrad(
                 biases[1],
@@ -161,50 +175,11 @@ class NodeVectors(NodeState):
         step = self.rate, EPSILON, NOISE, self.seed
         ops.sparse_adagrad(vectors, self.squares, ids, for_embeddings, weights[:, 0], *step)
         ops.sparse_adagrad(vectors, self.squares, scored, for_rows, None, *step)
-        return embeddings[:count]
+        return embeddings[:count], batch_rows, is_new
 
     @property
     def _store(self) -> Examples:
         return Examples(*(self._buffers[f"stored_{name}"] for name in Examples._fields))  # type: ignore[arg-type]
-
-    def _draw(
-        self, new: Examples, replays: int, learnt: int, undo: Undo | None
-    ) -> tuple[Examples, Tensor]:
-        """Store the new examples, and give them with some older ones, and the step's negatives.
-
-        Most negatives are destinations of the latest tenth of the stream. What is popular then
-        cancels out, and is left to the counters.
-        """
-        store, count = self._store, len(new.dst)
-        room, end = len(store.dst), learnt + count
-        held = min(end, room)
-        generator = torch.Generator().manual_seed(self.seed << 32 ^ learnt + 7919 * self.seed)
-        anywhere = torch.randint(held, (replays + NEGATIVES // 4,), generator=generator)
-        lately = torch.randint(
-            min(max(end // 10, count), held), (NEGATIVES - NEGATIVES // 4,), generator=generator
-        )
-        back = torch.cat((torch.arange(count - 1, -1, -1), anywhere, lately))
-        rows = (end - 1 - back).remainder_(room).to(store.dst.device)
-        if undo:
-            undo.keep(rows[:count], *store)
-        for stored, values in zip(store, new, strict=True):
-            stored.index_copy_(0, rows[:count], values.to(stored.dtype))
-        ids, codes, inputs, dst = (stored.index_select(0, rows[:-NEGATIVES]) for stored in store)
-        return Examples(ids.long(), codes.long(), inputs, dst), store.dst[rows[-NEGATIVES:]]
-
-
-def _softmax_gradients(embeddings: Tensor, rows: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
-    """Of the cross-entropy of each embedding's own row against the negatives, which come last."""
-    own, negatives = rows[: len(embeddings)], rows[len(embeddings) :] * GAIN
-    odds = ops.linear(embeddings, negatives).clamp_(-30, 30).exp_()
-    total = odds.sum(1, keepdim=True)
-    own_odds = torch.linalg.vecdot(embeddings, own).mul_(GAIN).clamp_(-30, 30).exp_()
-    share = real[:, None] / (total + own_odds[:, None])
-    missed = -GAIN * total * share
-    for_embeddings = ops.linear(odds, negatives, by_input=True).mul_(share).addcmul_(own, missed)
-    for_embeddings.add_(embeddings, alpha=WEIGHT_DECAY * GAIN**2)
-    for_own = (embeddings * missed).add_(own, alpha=WEIGHT_DECAY)
-    return for_embeddings, torch.cat((for_own, odds.T @ (embeddings * share.mul_(GAIN))))
 
 
 def _adagrad(weights: Tensor, squares: Tensor, gradient: Tensor, rate: float) -> None:

@@ -11,9 +11,6 @@ from dgnn_fast.models.base import Batch, StreamModel
 from dgnn_fast.models.node_vectors import GAIN, Examples, NodeVectors
 from dgnn_fast.ops.ring import MATCHES, ring_match
 
-BURST = 4  # An event with one of the source's latest so many partners is not learnt.
-# Old events replayed for each one of a batch, and at most for each that is learnt.
-REPLAYS, MOST_REPLAYS = 2, 6
 MOST_EDGE_FEATURES = 16  # Wider ones go through a fixed random projection.
 
 
@@ -49,7 +46,7 @@ class OnlineDGNNMN(StreamModel):
     """
 
     defaults: ClassVar[dict[str, Any]] = {"batch_size": 256}
-    fresh = True
+    fresh = capturable = checks_ahead = True
     exact = ("newest",)
     newest: Tensor
     edge_projection: Tensor
@@ -261,19 +258,14 @@ class OnlineDGNNMN(StreamModel):
     def _learn(self, batch: Batch) -> None:
         """A step on the vectors, and mail from each source to its destination and their rings."""
         ids, codes, latest = self.ring.read_fresh(batch.src, batch.t, batch, by_row=True)
-        # A burst between two nodes would teach the vectors only what the ring shows already.
-        rows = (ids[:, :BURST] != batch.dst[:, None]).all(1).nonzero()[:, 0]
-        if not len(rows):
-            return
-        columns = ids, codes, self._inputs(batch.src, latest, batch), batch.dst, batch.src, batch.t
-        *new, src, t = (column.index_select(0, rows) for column in columns)
-        examples, replays = Examples(*new), min(REPLAYS * len(batch.t), MOST_REPLAYS * len(rows))
+        examples = Examples(ids, codes, self._inputs(batch.src, latest, batch), batch.dst)
         features = None if self.node_features is None else self.node_features.values
-        mail = ops.unit_rows(self.learner.learn(examples, replays, features, self.undo))
+        embeddings, rows, learnt = self.learner.learn(examples, features, self.undo)
+        src, dst, t = (column.index_select(0, rows) for column in batch[:3])
         if self.undo and self.hops:
-            reached = self.ring.reach(torch.cat((src, examples.dst)), self.hops)
-            self.undo.keep(reached, *self.mailbox.rows())
-        self.mailbox.propagate(self.ring, src, examples.dst, mail, t, self.hops, self.decay)
+            self.undo.keep(self.ring.reach(torch.cat((src, dst)), self.hops), *self.mailbox.rows())
+        mail = ops.unit_rows(embeddings)
+        self.mailbox.propagate(self.ring, src, dst, mail, t, self.hops, self.decay, active=learnt)
 
     def _inputs(self, nodes: Tensor, latest: Tensor, batch: Batch) -> Tensor:
         """A source's side inputs: the edge features that it last sent and received, and its own."""

@@ -70,6 +70,7 @@ class Mailbox(NodeState):
         hops: int = 2,
         decay: float = 1.0,
         share: tuple[int, int] = (0, 1),
+        active: Tensor | None = None,
     ) -> None:
         """Send each event's mail to both ends and on to their neighbours; see `ops.propagate`.
 
@@ -82,10 +83,11 @@ class Mailbox(NodeState):
             hops: The longest path, from 0 to 1,000.
             decay: What a mail is multiplied by at each hop.
             share: `(part, parts)`. Only nodes where `node % parts == part` are written.
+            active: bool `[n]`. Only these events send mail.
         """
         state = self.mail, self.mail_time, self.count
         rings = ring.neighbors, ring.neighbor_time, ring.deleted_at
-        ops.propagate(*state, *rings, src, dst, mail, self.times(t), hops, decay, share)
+        ops.propagate(*state, *rings, src, dst, mail, self.times(t), hops, decay, share, active)
 
     def read(self, nodes: Tensor, positions: bool = False) -> tuple[Tensor, Tensor]:
         """Copy out the mails of some nodes, newest first.

@@ -47,6 +47,29 @@ def _rectified_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 _rectified = autograd_function("linear_relu", _rectified_forward, _rectified_backward)
 
 
+def _suits_the_kernel(x: Tensor, weight: Tensor, by_input: bool) -> bool:
+    return (
+        _AVAILABLE
+        and not torch.compiler.is_compiling()
+        and type(x) is Tensor
+        and x.is_cpu
+        and x.dtype is torch.float32
+        and len(shape := x.shape) == 2
+        and shape[0] >= _FEWEST_ROWS
+        and shape[1] > 0
+        and weight.shape[by_input] >= _NARROWEST
+        and weight.numel() <= _LARGEST_WEIGHT
+        and not torch.is_autocast_enabled("cpu")
+    )
+
+
+def linear_gradients(grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Those of `x` and `weight`, given that of `x @ weight.T`."""
+    if _suits_the_kernel(x, weight, False):
+        return _linear_backward(grad, x, weight, None, None, False, True)[:2]
+    return grad @ weight, grad.T @ x
+
+
 def linear(
     x: Tensor,
     weight: Tensor,
@@ -75,19 +98,7 @@ def linear(
         >>> ops.linear(torch.ones(1, 3), torch.ones(2, 3))
         tensor([[3., 3.]])
     """
-    if (
-        _AVAILABLE
-        and not torch.compiler.is_compiling()
-        and type(x) is Tensor
-        and x.is_cpu
-        and x.dtype is torch.float32
-        and len(shape := x.shape) == 2
-        and shape[0] >= _FEWEST_ROWS
-        and shape[1] > 0
-        and weight.shape[by_input] >= _NARROWEST
-        and weight.numel() <= _LARGEST_WEIGHT
-        and not torch.is_autocast_enabled("cpu")
-    ):
+    if _suits_the_kernel(x, weight, by_input):
         call = _apply if torch.is_grad_enabled() else _linear
         return call(x, weight, bias, relu, constant, by_input)
     if constant is not None:

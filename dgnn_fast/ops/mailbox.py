@@ -87,6 +87,7 @@ def propagate(
     hops: int = 2,
     decay: float = 1.0,
     share: tuple[int, int] = (0, 1),
+    active: Tensor | None = None,
 ) -> None:
     """Send each event's mail to both ends, and on from each to its recent neighbours.
 
@@ -112,6 +113,7 @@ def propagate(
         decay: What a mail is multiplied by at each hop.
         share: `(part, parts)`. Only nodes where `node % parts == part` are written, so that
             processes can divide the state.
+        active: bool `[n]`. Only these events send mail.
 
     Examples:
         >>> box, ring = nn.Mailbox(3, slots=2, dim=1), nn.RecentNeighbors(3, size=2)
@@ -123,6 +125,5 @@ def propagate(
         tensor([1, 1, 0])
     """
     rings = neighbors, neighbor_time, deleted_at
-    _propagate(
-        mail, mail_time, count, *rings, src, dst, autocast_to(mail, values), t, hops, decay, *share
-    )
+    events = src, dst, autocast_to(mail, values), t
+    _propagate(mail, mail_time, count, *rings, *events, hops, decay, *share, active)

@@ -77,7 +77,7 @@ def ring_attention(
     place_bias: Tensor,
     code_bias: Tensor,
     dropout: float = 0.0,
-    seed: int = 0,
+    seed: int | Tensor = 0,
 ) -> tuple[Tensor, Tensor]:
     """Take weighted means of the table rows that each list of neighbours names.
 
@@ -91,7 +91,7 @@ def ring_attention(
         place_bias: `[slots, heads]`, a score for each place.
         code_bias: `[codes, heads]`, a score for each code. `nn.FreshRing` has 48 codes.
         dropout: The share of entries left out before the softmax.
-        seed: Decides which are left out.
+        seed: Decides which are left out: a number, or an int64 scalar on the device.
 
     Returns:
         The weighted sums `[n, heads, dim]`, and the weights `[n, heads, slots]`.
@@ -101,4 +101,6 @@ def ring_attention(
         >>> ops.ring_attention(torch.eye(3), ids, codes, torch.zeros(3, 1), torch.zeros(48, 1))[0]
         tensor([[[0.0000, 0.5000, 0.5000]]])
     """
-    return _attention(table, ids, codes, place_bias, code_bias, dropout, seed)
+    if dropout and not isinstance(seed, Tensor):
+        seed = ids.new_full((), seed, dtype=torch.int64)
+    return _attention(table, ids, codes, place_bias, code_bias, dropout, seed if dropout else None)

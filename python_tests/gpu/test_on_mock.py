@@ -26,7 +26,7 @@ def options_of(model):
 
 
 KINDS = {model: options_of(model) for model in MODELS} | {"paper": PAPER}
-CAPTURED = ("paper", "tgn", "apan")
+CAPTURED = ("paper", "tgn", "apan", "dgnn-mn")
 
 
 def events(rows=slice(LIVE)):
@@ -70,7 +70,7 @@ def test_a_models_whole_life_gives_the_cpus_answers(kind, tmp_path):
     assert not gpu.counts["atomics"]
 
 
-@pytest.mark.parametrize("kind", [*CAPTURED, "dgnn-mn"])
+@pytest.mark.parametrize("kind", CAPTURED)
 def test_features_and_dropout_keep_the_rules_too(kind):
     table = np.random.default_rng(0).random((NODES, 2))
     data = events() | {"size": np.linspace(0, 1, LIVE)}

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import dgnn_fast
 from dgnn_fast.data import generate
-from dgnn_fast.models import Batch, OnlineDGNNMN, node_vectors
+from dgnn_fast.models import Batch, OnlineDGNNMN
 from dgnn_fast.models.undo import Undo
 
 START = 1_700_000_000
@@ -24,16 +24,6 @@ def random_batch(count, start=0):
 
 def small_network(**options):
     return OnlineDGNNMN(21, 3, torch.randn(21, 2), width=8, neighbors=5, batch_size=8, **options)
-
-
-def test_the_gradients_are_those_of_a_sampled_softmax():
-    embeddings, rows = (torch.randn(n, 6, dtype=torch.float64).requires_grad_() for n in (5, 12))
-    scaled = node_vectors.GAIN * embeddings
-    logits = torch.cat(((scaled * rows[:5]).sum(1, keepdim=True), scaled @ rows[5:].T), 1)
-    decay = node_vectors.WEIGHT_DECAY / 2 * (scaled.square().sum() + rows[:5].square().sum())
-    wanted = torch.autograd.grad(decay - logits.log_softmax(1)[:4, 0].sum(), (embeddings, rows))
-    with torch.no_grad():
-        assert_close(node_vectors._softmax_gradients(embeddings, rows, torch.arange(5) < 4), wanted)
 
 
 def test_a_query_sees_the_batch_before_its_time_and_no_more():

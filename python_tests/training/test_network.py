@@ -173,7 +173,7 @@ def a_gpu(request):
 def test_replayed_graphs_match_plain_steps(a_gpu):
     with a_gpu():
         steps, got = two_epochs("cuda", GraphedSteps)
-        assert len(steps.graphs) > 1
+        assert len(steps.graphs.captured) > 1
         assert_close(got, two_epochs("cuda")[1], atol=2e-4, rtol=1e-3)
 
 

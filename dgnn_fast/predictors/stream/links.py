@@ -80,6 +80,13 @@ class LinkScorer:
         scores = self.network.ask("search", None, queries)[0]
         return nodes[scores.topk(min(SEARCHED, len(nodes))).indices.numpy()]
 
+    @property
+    def feature_dim(self) -> int:
+        dim = len(self.network.network.feature_names) if self.network else 0
+        if history := self.history:
+            dim += history.pairs.dim + (history.profiles.dim if history.profiles else 0)
+        return dim
+
     def features(
         self, events: Stream | None, queries: Queries, dtype: torch.dtype = torch.float32
     ) -> np.ndarray:
@@ -151,10 +158,6 @@ class FeatureReader:
 
     def __init__(self, links: LinkScorer) -> None:
         self.links = links
-        history, network = links.history, links.network
-        self.dim = len(network.network.feature_names) if network else 0
-        if history:
-            self.dim += history.pairs.dim + (history.profiles.dim if history.profiles else 0)
 
     def reset(self) -> None:
         self.links.reset()

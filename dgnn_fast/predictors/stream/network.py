@@ -19,6 +19,7 @@ from dgnn_fast.models.base import Batch, StreamModel
 from dgnn_fast.models.embedding import EmbeddingModel
 from dgnn_fast.models.undo import Undo
 from dgnn_fast.nn import NodeFeatures, RecentNeighbors
+from dgnn_fast.nn.state import NodeState
 from dgnn_fast.predictors.stream.blueprint import Blueprint
 from dgnn_fast.predictors.stream.cache import MAX_IDS, NodeCache
 from dgnn_fast.predictors.stream.pending import Pending
@@ -40,6 +41,9 @@ class NetworkScorer:
     A later query sees that batch as a preview, which is undone if the tie does go on. The weights
     must not change while this is in use, unless `reset` or `take_over` follows.
     """
+
+    # Training may set this, to stand for the network's `observe`. It takes tensors on the host.
+    graphed_observe: Callable[..., None] | None = None
 
     def __init__(self, network: StreamModel, blueprint: Blueprint, batch_size: int) -> None:
         self.network, self.blueprint, self.batch_size = network, blueprint, batch_size
@@ -105,11 +109,18 @@ class NetworkScorer:
 
     def shrink(self) -> None:
         """`reset`, and give up the rows of nodes where `grow` can make them again."""
+        for part in self._regrown():
+            part._resize(0)
         self.reset()
-        if isinstance(self.blueprint.network, str):
-            for part in self.network.states():
-                if not isinstance(part, NodeFeatures):
-                    part._resize(0)
+
+    def copy_to_shrink(self) -> NetworkScorer:
+        """A copy that lacks what `shrink` would give up."""
+        rows = (rows for part in self._regrown() for rows in part.rows())
+        return copy.deepcopy(self, {id(table): table[:0].clone() for table in rows})
+
+    def _regrown(self) -> list[NodeState]:
+        states = self.network.states() if isinstance(self.blueprint.network, str) else ()
+        return [part for part in states if not isinstance(part, NodeFeatures)]
 
     def advance(
         self, events: Stream | None, queries: Queries | None = None, *, ranking: bool = False
@@ -259,7 +270,9 @@ class NetworkScorer:
     def _commit(self, batch: Stream, edits: list[dict[str, Any]], reuse: Any = None) -> None:
         if self._sides:
             self._sides.clear()
-        if len(batch):
+        if len(batch) and self.graphed_observe:
+            self.graphed_observe(*map(to_device, vars(batch).values()))
+        elif len(batch):
             self.network.observe(*self._batch(batch), *([] if reuse is None else [reuse]))
         for edit in edits:
             getattr(self.network, edit["method"])(*map(self._tensor, edit["arguments"]))

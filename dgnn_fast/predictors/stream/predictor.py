@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -58,10 +59,16 @@ class StreamPredictor(LinkScorer):
 
     def weights_only(self) -> dict[str, Any]:
         """Forget every event, and give a small `state_dict` from which `retest` works."""
-        self.reset()
         for part in self._parts():
             part.shrink()
+        self.reset()
         return self.state_dict()
+
+    def copy_of_weights(self) -> dict[str, Any]:
+        """`weights_only`, for a link task, without losing or copying the state."""
+        network = self.network and self.network.copy_to_shrink()
+        parts = {"history": copy(self.history), "head": deepcopy(self.head), "network": network}
+        return replace(self, **parts).weights_only()  # type: ignore[arg-type]
 
     def grow(self, num_nodes: int) -> None:
         super().grow(num_nodes)

@@ -26,7 +26,7 @@ def check_memory(
     if head_inputs and feature_dim and network:
         head_inputs += edge_profiles.output_size(min(feature_dim, MAX_DIM))
         node_bytes += copies * 8 * edge_profiles.row_size(min(feature_dim, MAX_DIM))
-    examples = min(num_events, MAX_EVENTS) * ROWS * 2 * head_inputs
+    examples = min(num_events, 2 * MAX_EVENTS) * ROWS * 2 * head_inputs
     working = num_events * WORKING_BYTES_PER_EVENT + num_nodes * node_bytes + examples
     needs = {
         "train on fewer events or nodes": working,

@@ -16,7 +16,8 @@ from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.evaluation.replay import Replay
 from dgnn_fast.nn import PairHistory
 from dgnn_fast.predictors.stream.history import History, in_pieces
-from dgnn_fast.predictors.stream.links import FeatureReader
+from dgnn_fast.predictors.stream.links import LinkScorer
+from dgnn_fast.training.stream.collector import Collector
 
 MAX_EVENTS = 80_000  # A longer stream is replayed whole, and this many of its events are sampled.
 RECENCY = 2  # An event's chance to be sampled grows with this power of its place.
@@ -44,72 +45,109 @@ class Examples:
     features: Tensor  # float16 [events, ROWS, dim]
     weights: Tensor  # [events, ROWS]: each row's weight in the cross-entropy
     corrections: Tensor  # [events, ROWS]: added to the ranking logits before the softmax
-
-    def __len__(self) -> int:
-        return len(self.features)
+    for_training: np.ndarray  # The events to learn from before the test,
+    for_refit: np.ndarray  # and after it.
 
 
 def collect_examples(
-    reader: FeatureReader,
+    links: LinkScorer,
     pairs: PairHistory,
     train: Stream,
+    whole: Stream,
     undirected: bool,
-    rng: np.random.Generator,
+    seed: int,
     most: int,
-) -> Examples:
-    """Replay `train` for the features of at `most` so many events. The reader ends having seen it.
+) -> tuple[Examples, Collector]:
+    """Replay `train` for the features of at most so many events. `links` ends having seen it.
 
-    `pairs` is an empty history to find partners with, and its last node is one with no event.
+    `whole` is `train` and any later events. Those for the refit get their features once the
+    collector has taken them in. `pairs` is an empty history to find partners with, and its last
+    node is one with no event.
     """
-    stranger, rows = pairs.num_nodes - 1, np.arange(len(train))
-    if len(rows) > most:
-        # Later events are likelier: they are more like those to come.
-        waits = rng.exponential(size=len(rows)) / np.linspace(0.05, 1, len(rows)) ** RECENCY
-        rows = np.sort(rows[np.argpartition(waits, most)[:most]])
-    src, dst, time = train.src[rows], train.dst[rows], train.time[rows]
-    partners = _latest_partners(History(pairs), train, rows)
-    destinations = np.flatnonzero(touched(stranger, train.dst))
-    random = rng.choice(destinations, (len(rows), RANDOM))
-    # By the end of training every destination has been seen, which will not be so afterwards.
-    random[rng.random(random.shape) < STRANGER_SHARE] = stranger
-    older = train.time.searchsorted(time)
-    windows = np.minimum(older[:, None], TRENDING)
-    trending = train.dst[older[:, None] - 1 - (rng.random(windows.shape) * windows).astype(int)]
-    trending[older == 0] = -1
-    past = PastPairs(train.src, train.dst, train.time, undirected)
-    past_src, past_dst = (end[rows] for end in past.draw(slice(0, len(train)), PAST_BATCH, rng))
-
-    sources = np.column_stack([np.repeat(src[:, None], ROWS - 1, axis=1), past_src]).clip(0)
-    candidates = np.column_stack([dst, partners, random, trending, past_dst])
-    # How often each candidate is expected among an event's draws.
-    expected, counts = (
-        np.full(candidates.shape, RANDOM / len(destinations)),
-        RecentCounts(train.dst),
-    )
-    for window in set(TRENDING):
-        share = counts.within(candidates.clip(0), older, window) / older.clip(1, window)[:, None]
-        expected += TRENDING.count(window) * share
+    rng, later_rng = np.random.default_rng(seed), np.random.default_rng([seed, 1])
+    rows = _sample(len(train), most, rng)
+    first_later = len(rows)
+    for_training = for_refit = np.arange(first_later)
+    if len(whole) > len(train):
+        sample = _sample(len(whole), most, later_rng)
+        rows = np.append(rows, later := sample[sample >= len(train)])
+        earlier = later_rng.permutation(for_training)[: len(sample) - len(later)]
+        for_refit = np.append(earlier, np.arange(first_later, len(rows)))
+    time, partners = whole.time[rows], _latest_partners(History(pairs), whole, rows)
+    stranger, parts = pairs.num_nodes - 1, []
+    for stream, part, draws in (
+        (train, slice(first_later), rng),
+        (whole, slice(first_later, None), later_rng),
+    ):
+        if len(rows[part]):
+            parts.append(_pairs(stream, rows[part], partners[part], stranger, undirected, draws))
+    sources, candidates, corrections = map(np.concatenate, zip(*parts, strict=True))
 
     def queries(chosen: np.ndarray) -> Queries:
         ends = sources[chosen].ravel(), candidates[chosen].clip(0).reshape(-1, 1)
         return Queries(*ends, time[chosen].repeat(ROWS))
 
-    features = np.empty((len(rows), ROWS, reader.dim), np.float16)
+    features = np.zeros((len(rows), ROWS, links.feature_dim), np.float16)
 
     def ask_ahead(chosen: np.ndarray) -> None:
-        features[chosen] = reader.advance(None, queries(chosen)).reshape(len(chosen), ROWS, -1)
+        found = links.features(None, queries(chosen), torch.float16)
+        features[chosen] = found.reshape(len(chosen), ROWS, -1)
 
-    reader.reset()
-    replay, fresh = Replay(reader, train), np.ones(len(rows), bool)
-    for moment, chosen in _asked_ahead(time, rng):
+    fresh, ahead = np.ones(len(rows), bool), []
+    for moment, chosen in _asked_ahead(time[:first_later], rng):
         if len(chosen := chosen[fresh[chosen]]):
             fresh[chosen] = False
-            replay.stop_before(moment, partial(ask_ahead, chosen))
-    for chosen in np.array_split(np.flatnonzero(fresh), len(rows) // 8192 + 1):
-        features[chosen] = replay.ask(queries(chosen)).reshape(len(chosen), ROWS, reader.dim)
+            ahead.append((moment, partial(ask_ahead, chosen)))
+    out, places = torch.from_numpy(features), np.flatnonzero(fresh.repeat(ROWS))
+    waiting = queries(np.flatnonzero(fresh))
+    collector = Collector(links, waiting, out.flatten(0, 1), torch.from_numpy(places))
+    replay = Replay(collector, train)
+    for stop in ahead:
+        replay.stop_before(*stop)
+    links.reset()
     replay.feed(len(train))
-    parts = features, _weights(candidates), _corrections(candidates, expected)
-    return Examples(*map(torch.from_numpy, parts))
+    weights, offsets = map(torch.from_numpy, (_weights(candidates), corrections))
+    return Examples(out, weights, offsets, for_training, for_refit), collector
+
+
+def _sample(count: int, most: int, rng: np.random.Generator) -> np.ndarray:
+    """Sorted rows. Later events are likelier: they are more like those to come."""
+    if count <= most:
+        return np.arange(count)
+    waits = rng.exponential(size=count) / np.linspace(0.05, 1, count) ** RECENCY
+    return np.sort(np.argpartition(waits, most)[:most])
+
+
+def _pairs(
+    stream: Stream,
+    rows: np.ndarray,
+    partners: np.ndarray,
+    stranger: int,
+    undirected: bool,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sources, candidates and corrections, each [events, ROWS]."""
+    destinations = np.flatnonzero(touched(stranger, stream.dst))
+    random = rng.choice(destinations, (len(rows), RANDOM))
+    # By the end of training every destination has been seen, which will not be so afterwards.
+    random[rng.random(random.shape) < STRANGER_SHARE] = stranger
+    older = stream.time.searchsorted(stream.time[rows])
+    windows = np.minimum(older[:, None], TRENDING)
+    trending = stream.dst[older[:, None] - 1 - (rng.random(windows.shape) * windows).astype(int)]
+    trending[older == 0] = -1
+    past = PastPairs(stream.src, stream.dst, stream.time, undirected)
+    drawn = past.draw(slice(rows[0], len(stream)), PAST_BATCH, rng)
+    past_src, past_dst = (end[rows - rows[0]] for end in drawn)
+
+    sources = np.column_stack([stream.src[rows, None].repeat(ROWS - 1, 1), past_src]).clip(0)
+    candidates = np.column_stack([stream.dst[rows], partners, random, trending, past_dst])
+    # How often each candidate is expected among an event's draws.
+    expected = np.full(candidates.shape, RANDOM / len(destinations))
+    counts = RecentCounts(stream.dst)
+    for window in set(TRENDING):
+        share = counts.within(candidates.clip(0), older, window) / older.clip(1, window)[:, None]
+        expected += TRENDING.count(window) * share
+    return sources, candidates, _corrections(candidates, expected)
 
 
 def _asked_ahead(time: np.ndarray, rng: np.random.Generator) -> list[tuple[float, np.ndarray]]:

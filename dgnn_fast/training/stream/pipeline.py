@@ -27,7 +27,16 @@ from dgnn_fast.runtime.hooks import Hooks, PrefixedHooks
 from dgnn_fast.settings import LABEL_TASKS, Settings
 from dgnn_fast.training.labels import LabelTask
 from dgnn_fast.training.stream.budget import check_memory
-from dgnn_fast.training.stream.head import FEATURE_STAGE, STAGE, Logs, new_pair_history, train_head
+from dgnn_fast.training.stream.collector import Collector
+from dgnn_fast.training.stream.examples import Examples
+from dgnn_fast.training.stream.head import (
+    FEATURE_STAGE,
+    STAGE,
+    Logs,
+    new_pair_history,
+    refit_head,
+    train_head,
+)
 from dgnn_fast.training.stream.network import LEAST_GAIN, blueprint_for, new_network, train_network
 
 EDGEBANK_WINDOWS = (1.0, 0.15)  # Its two published memories, as shares of the events so far.
@@ -64,8 +73,12 @@ def train_stream(
 
     if settings.refit:
         started = time.perf_counter()
-        metrics[TESTED] = predictor.weights_only()
-        predictor = job.refit(metrics, predictor)
+        if job.examples:
+            metrics[TESTED] = predictor.copy_of_weights()
+            refit_head(predictor, job.examples, settings, PrefixedHooks(hooks, "refit-"))
+        else:
+            metrics[TESTED] = predictor.weights_only()
+            predictor = job.refit(metrics, predictor)
         seconds += time.perf_counter() - started
     return predictor, metrics | {"train_seconds": seconds}
 
@@ -82,6 +95,9 @@ class _Job:
     node_features: np.ndarray | None
     scaled_to: Stream  # Sets the time scales and the projection of edge features.
     seen: int = 0  # How many events the predictor has taken in when `train` ends.
+    # Where only a head is fitted, the test's replay gathers what its refit needs.
+    examples: Examples | None = None
+    collector: Collector | None = None
 
     @classmethod
     def of(
@@ -146,7 +162,7 @@ class _Job:
             if network and network.network.feature_names:
                 links.network, network = network, None
             if links.network or settings.with_history:
-                logs = self._add_head(links, train, chosen)
+                logs = self._add_head(links, train, chosen, alone=not network)
             if network:
                 self._add_network(links, network, logs, train, chosen)
         for_labels = np.empty((events.num_nodes, 0), np.float32)
@@ -168,7 +184,7 @@ class _Job:
         if predictor.network and not predictor.network_scores:
             Replay(predictor.network, self.protocol.stream).feed(len(self.events))
         if self.seen:
-            metrics = self.protocol.test(predictor, seen=self.seen)
+            metrics = self.protocol.test(self.collector or predictor, seen=self.seen)
         else:
             metrics = predictor.test_links(self.protocol)
         self.hooks.progress("test", 1, 1)
@@ -222,7 +238,9 @@ class _Job:
         )
         return edgebank
 
-    def _add_head(self, links: LinkScorer, train: Stream, chosen: dict[str, Any] | None) -> Logs:
+    def _add_head(
+        self, links: LinkScorer, train: Stream, chosen: dict[str, Any] | None, alone: bool
+    ) -> Logs:
         events, settings = self.events, self.settings
         pairs = new_pair_history(self.scaled_to.time, events.num_nodes, events.undirected, settings)
         if settings.with_history:
@@ -234,13 +252,25 @@ class _Job:
                     pairs.num_nodes, projection, events.undirected
                 )
         protocol = None if chosen else self.protocol
-        logs = train_head(links, pairs, train, settings, self.hooks, protocol, events.undirected)
+        one_pass = alone and not chosen and self._refit_keeps_the_state()
+        whole = self.protocol.stream if one_pass else train
+        logs, examples, collector = train_head(
+            links, pairs, train, whole, settings, self.hooks, protocol, events.undirected
+        )
+        if one_pass:
+            self.examples, self.collector = examples, collector
         # Under dyglib the test sees the events that training held out.
         if protocol and protocol.name == "dyglib":
             links.reset()
         else:
             self.seen = protocol.split.validation_end if protocol else len(train)
         return logs
+
+    def _refit_keeps_the_state(self) -> bool:
+        """Whether a replay of every event would only build again what the test leaves."""
+        if not self.settings.refit or self.task or self.protocol.name == "dyglib":
+            return False
+        return FeatureEncoder.fit(self.events.features[:]).dim == self.edge_encoder.dim
 
     def _add_network(
         self,

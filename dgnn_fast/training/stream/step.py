@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -15,12 +14,10 @@ from dgnn_fast.errors import InputError
 from dgnn_fast.models.base import Batch, StreamModel
 from dgnn_fast.ops._library import checked_step
 from dgnn_fast.ops.segment import padded_batch
-from dgnn_fast.predictors.stream.network import logits_and_reuse
+from dgnn_fast.predictors.stream.network import NetworkScorer, logits_and_reuse
 from dgnn_fast.runtime import ranks
-from dgnn_fast.runtime.capture import capture
+from dgnn_fast.runtime.capture import Graphs
 from dgnn_fast.training.optimizer import FlatAdam
-
-logger = logging.getLogger(__name__)
 
 
 class Rows(NamedTuple):
@@ -107,9 +104,6 @@ class PaddedSteps(Steps):
 
     Padding rows are events from the network's last node to itself, with no weight in the loss; no
     real event may use that node. Such a step never waits for the device, so a graph can replay it.
-
-    A class sets `checks_ahead` if every index in its step is one of the batch's nodes or comes from
-    our ops, which then skip their checks. A subclass may compute others, and does not inherit it.
     """
 
     def __init__(
@@ -124,7 +118,6 @@ class PaddedSteps(Steps):
         super().__init__(network, optimizer, precision)
         self._smallest = batch_size + batch_size // 8  # most batches run over by a short tie
         self._sink = network.num_nodes - 1
-        self._checks_ahead = vars(type(network)).get("checks_ahead", False)
         new = partial(torch.zeros, device=self.device)
         sink, rows, dtype = self._sink, max_rows + 1, optimizer.weights.dtype
         self._chunk = Rows(
@@ -142,7 +135,10 @@ class PaddedSteps(Steps):
         learnt = [(span.start, span.stop - span.start) for span in spans if span.learn]
         if learnt:
             first, last = learnt[0][0], sum(learnt[-1])
-            self._check(events := chunk.rows(first, last))
+            events = chunk.rows(first, last)
+            _check_events(
+                torch.cat((events.src, events.candidates.flatten())), events.time, self._sink
+            )
             for fixed, column in zip(self._chunk, events, strict=True):
                 fixed[: last - first] = column
             self._spans[: len(learnt)] = torch.tensor([(start - first, n) for start, n in learnt])
@@ -160,49 +156,87 @@ class PaddedSteps(Steps):
         *columns, dst, weight, rows = padded_batch(
             *self._chunk, self._spans, self._cursor, capacity
         )
-        with checked_step(self._cursor, self._sink) if self._checks_ahead else nullcontext():
+        with _unchecked(self.network, self._cursor, self._sink):
             logits = self.step(Rows(*columns), dst, weight, observe)
         self._logits.index_copy_(0, rows, logits)
         self._cursor += 1
 
-    def _check(self, events: Rows) -> None:
-        """Once for a chunk, what every op of every step would otherwise check."""
-        nodes = torch.cat((events.src, events.candidates.flatten()))
-        if ((nodes < 0) | (nodes >= self._sink)).any():
-            raise IndexError(f"the events name a node outside [0, {self._sink})")
-        if not events.time.isfinite().all():
-            raise ValueError("the events hold a time that is not a finite number")
-
 
 class GraphedSteps(PaddedSteps):
-    """Runs a shape eagerly the first time, captures it the second, and replays it ever after."""
+    """Replays each shape of step as a CUDA graph."""
 
     def __init__(self, *arguments: object) -> None:
         super().__init__(*arguments)  # type: ignore[arg-type]
-        self._stream = torch.cuda.Stream(self.device)
-        self._warm: set[tuple[int, bool]] = set()
-        self.graphs: dict[tuple[int, bool], torch.cuda.CUDAGraph] | None = {}
+        self.graphs = Graphs(self.device)
 
     def run(self, chunk: Rows, spans: list[Span]) -> Tensor:
-        # The default stream cannot be captured, and a warm-up must be on the stream that is.
-        caller = torch.cuda.current_stream(self.device)
-        self._stream.wait_stream(caller)
-        try:
-            with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
-                return super().run(chunk, spans)
-        finally:
-            caller.wait_stream(self._stream)
+        with self.graphs.stream():
+            return super().run(chunk, spans)
 
     def launch(self, capacity: int, observe: bool) -> None:
-        shape = capacity, observe
-        if self.graphs is not None and shape in self._warm and shape not in self.graphs:
-            try:
-                self.graphs[shape] = capture(partial(super().launch, *shape), self.device)
-            except RuntimeError as error:  # Capturing runs nothing, so no state has changed.
-                self.graphs = None
-                logger.warning(f"could not capture a CUDA graph, so steps run eagerly: {error}")
-        if self.graphs and shape in self.graphs:
-            self.graphs[shape].replay()
-        else:
-            self._warm.add(shape)
-            super().launch(*shape)
+        self.graphs.run((capacity, observe), partial(super().launch, capacity, observe))
+
+
+class GraphedObserve:
+    """Stands for `observe` of a network that learns there, with a CUDA graph for each batch length.
+
+    The network must not grow while this is in use, as the graphs hold its addresses.
+    """
+
+    def __init__(
+        self, network: StreamModel, device: torch.device, longest: int, edge_dim: int
+    ) -> None:
+        self.network, self.graphs = network, Graphs(device)
+        new = partial(torch.zeros, longest, device=device)
+        ends = (new(dtype=torch.int64) for _ in range(2))
+        self._batch = Batch(*ends, new(dtype=torch.float64), new(edge_dim))
+
+    def __call__(self, *batch: Tensor) -> None:
+        """`batch` is on the host, where its checks need no wait."""
+        count, network = len(batch[0]), self.network
+        if network.undo or count > len(self._batch.t):
+            return network.observe(*(column.to(self.graphs.device) for column in batch))
+        _check_events(torch.cat(batch[:2]), batch[2], network.num_nodes)
+        with self.graphs.stream():
+            columns = [
+                fixed[:count].copy_(column)
+                for fixed, column in zip(self._batch, batch, strict=True)
+            ]
+
+            def step() -> None:
+                with _unchecked(network, columns[0], padding_node=-1):
+                    network.observe(*columns)
+
+            self.graphs.run(count, step)
+
+
+@contextmanager
+def graphed_observe(scorer: NetworkScorer | None) -> Iterator[None]:
+    """Within this, a network that learns inside `observe` does so in captured steps on a GPU."""
+    if not (scorer and scorer.device.type == "cuda" and scorer.network.capturable):
+        yield
+        return
+    longest, edge_dim = 2 * scorer.batch_size, scorer.blueprint.config["edge_dim"]
+    scorer.graphed_observe = GraphedObserve(scorer.network, scorer.device, longest, edge_dim)
+    try:
+        yield
+    finally:
+        del scorer.graphed_observe
+
+
+def _check_events(nodes: Tensor, time: Tensor, num_nodes: int) -> None:
+    """Once and ahead, what every op of a step would otherwise check."""
+    if ((nodes < 0) | (nodes >= num_nodes)).any():
+        raise IndexError(f"the events name a node outside [0, {num_nodes})")
+    if not time.isfinite().all():
+        raise ValueError("the events hold a time that is not a finite number")
+
+
+def _unchecked(
+    network: StreamModel, on_device: Tensor, padding_node: int
+) -> AbstractContextManager:
+    """A class sets `checks_ahead` if every index in its step is one of the batch's nodes or comes
+    from our ops, which then skip their checks. A subclass may compute others, and does not inherit.
+    """
+    ahead = vars(type(network)).get("checks_ahead", False)
+    return checked_step(on_device, padding_node) if ahead else nullcontext()
