@@ -97,10 +97,7 @@ class Lanes {
     const int64_t stride = round_up(width, 16);
     if (static_cast<int64_t>(lines.size()) * 16 < items * stride) lines.resize(items * stride / 16);
     T* const table = reinterpret_cast<T*>(lines.data());
-    for (int64_t item = 0; item < items; ++item) {
-      const auto term = row(item);
-      each(width, [=](int64_t column) { table[item * stride + column] = term(column); });
-    }
+    for (int64_t item = 0; item < items; ++item) write(row, item, width, table + item * stride);
     return [=](int64_t item) {
       return [values = table + item * stride](int64_t column) { return values[column]; };
     };
@@ -114,6 +111,16 @@ class Lanes {
   }
 
  private:
+  template <typename Row, typename T>
+  INLINE void write(const Row& row, int64_t item, int64_t width, T* out) const {
+    if constexpr (requires { row.split; }) {
+      write(row.left, item, row.split, out);
+      write(row.right, item, width - row.split, out + row.split);
+    } else {
+      each(width, [=, term = row(item)](int64_t column) { out[column] = term(column); });
+    }
+  }
+
   template <int Width, typename Body>
   static INLINE void block(const Body& body) {
 #pragma omp simd simdlen(Width)

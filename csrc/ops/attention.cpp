@@ -1,38 +1,10 @@
 // Attention over each node's ring, in place. Keys and values are both the mail plus its positional
 // encoding: the caller applies W_K to the query before, and W_V to the result after.
 #include "ops/rings.h"
+#include "ops/softmax.h"
 
 namespace dgnn {
 namespace {
-
-// One node's encoded mails: at(place)(column).
-template <typename T, typename At>
-struct Keys {
-  At at;
-  int64_t filled, width;
-
-  // products[place] = scale * (key at place) . vector
-  KERNEL void dot(const T* vector, Sum<T> scale, Sum<T>* products, Lanes lanes) const {
-    for (int64_t place = 0; place < filled; ++place) {
-      const auto key = at(place);
-      const Sum<T> product = lanes.sum<Sum<T>>(
-          width, [&](int64_t column) { return key(column) * Sum<T>(vector[column]); });
-      if (lanes.first()) products[place] = product * scale;
-    }
-  }
-
-  // out = the sum of weights[place] * (key at place)
-  KERNEL void mix(const Sum<T>* weights, T* out, Lanes lanes) const {
-    lanes.combine<Sum<T>>(
-        width, filled,
-        [&](int64_t place) {
-          return [key = at(place), weight = weights[place]](int64_t column) {
-            return weight * key(column);
-          };
-        },
-        [&](int64_t column, Sum<T> total) { out[column] = T(total); });
-  }
-};
 
 // What the forward and backward passes both take.
 struct Attention {

@@ -1,6 +1,6 @@
 // Attention over rows of a table that a ring names by id. An entry's score is the sum of a bias for
 // its place and one for its code, so no row is read before its weight is known.
-#include "core/device.h"
+#include "ops/softmax.h"
 
 namespace dgnn {
 namespace {
@@ -42,23 +42,13 @@ void attend(const Launch& run, References ring, const T* table, const int64_t* c
                 const int64_t slots = ring.slots, first = row * slots, used = ring.used(row);
                 for (int64_t head = 0; head < ring.heads; ++head) {
                   S* const scores = weights + (row * ring.heads + head) * slots;
-                  S top = -1e30f;
                   lanes.few(slots, [&](int64_t place) {
                     const bool dropped = dropout > 0 && uniform(*seed, first + place) < dropout;
                     const S score = S(place_bias[place * ring.heads + head]) +
                                     S(code_bias[codes[first + place] * ring.heads + head]);
                     scores[place] = (ring.ids[first + place] < 0) | dropped ? S(-INFINITY) : score;
-                    top = larger(top, scores[place]);
                   });
-                  top = lanes.max(top);
-                  lanes.each(slots, [&](int64_t place) {
-                    const S score = scores[place] - top;
-                    scores[place] = score < -60 ? 0 : exponential(score);
-                  });
-                  const S total = lanes.sum<S>(slots, [&](int64_t place) { return scores[place]; });
-                  const S share = total > 0 ? 1 / total : 0;
-                  lanes.each(slots, [&](int64_t place) { scores[place] *= share; });
-                  lanes.sync();
+                  softmax(scores, slots, lanes);
                   T* const mixed = out + (row * ring.heads + head) * ring.width;
                   lanes.combine<S>(
                       ring.width, used,

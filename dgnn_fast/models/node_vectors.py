@@ -11,7 +11,7 @@ from dgnn_fast.nn.state import NodeState
 from dgnn_fast.ops.online import replay_examples, softmax_gradients
 from dgnn_fast.ops.ring import CODES, MATCH_HEADS, ring_attention_backward
 
-# An event with one of the source's latest so many partners is not learnt: the ring shows it already.
+# An event with one of the source's latest so many partners is not learnt: the ring shows it.
 BURST = 4
 # Old events replayed for each one of a batch, and at most for each that is learnt.
 REPLAYS, MOST_REPLAYS = 2, 6

@@ -66,14 +66,14 @@ class TGN(EmbeddingModel):
         # W_K acts on the query and W_V after the sum, so no neighbour is ever projected.
         self.query_key = nn.Linear(width, HEADS * entry)
         self.value_and_skip = nn.Linear(HEADS * entry + width, width)
-        self.dropout = torch.nn.Dropout(dropout)
+        self.dropout = dropout
         self.scorer = nn.PairScorer(width)
 
     def recall(self, nodes: Tensor) -> Tensor:
         """Each node's memory once its waiting message is applied."""
         hidden = take_rows(self.hidden, nodes)
         message, waiting = self.message.read(nodes)
-        gates = self.input_gates(torch.cat((hidden, message[:, 0]), 1))
+        gates = self.input_gates(hidden, message[:, 0])
         return ops.gru_gates(gates, self.hidden_gates(hidden), hidden) * waiting
 
     def encode(self, nodes: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
@@ -86,15 +86,24 @@ class TGN(EmbeddingModel):
             states = memory + self.node_features(read)
         own = take_rows(states, rows[:count])
 
-        entries = [
-            take_rows(states, rows[count:]).view(*partners.shape, self.width),
-            self.time_encoder(self._last_event(partners) - met_at),
-            self.edge_features.read(nodes)[0][:, : partners.shape[1]],
-        ]
-        keys = torch.cat(entries, 2)
-        queries = self.query_key(own).view(count, HEADS, -1) * keys.shape[2] ** -0.5
-        scores = (queries @ keys.mT).masked_fill(~present[:, None], -1e4)
-        mixed = self.dropout(scores.softmax(2) * present[:, None]) @ keys
+        owners = torch.arange(count, device=nodes.device)[:, None].where(present, -1)
+        features = feature_rows = None
+        if self.edge_dim:
+            box = self.edge_features
+            slots = box.slots_of(nodes)[:, : partners.shape[1]]
+            features = box.mail.flatten(0, 1)
+            feature_rows = slots.add(nodes[:, None], alpha=box.slots).flatten()
+        mixed, _ = ops.neighbor_attention(
+            self.query_key(own).view(count, HEADS, -1),
+            states,
+            rows[count:],
+            owners.flatten(),
+            (self._last_event(partners) - met_at).flatten(),
+            self.time_encoder.frequencies,
+            features=features,
+            feature_rows=feature_rows,
+            dropout=self.dropout * self.training,
+        )
         embeddings = self.value_and_skip(torch.cat((mixed.flatten(1), own), 1))
         return (nodes, take_rows(memory.detach(), rows[:count])), embeddings
 
@@ -113,7 +122,8 @@ class TGN(EmbeddingModel):
         others = memory.view(-1, 2, self.width).flip(1).flatten(0, 1)
         self.message.push(ends, torch.cat((others, self.time_encoder(gaps), features), 1), times)
         put_rows(self.hidden, ends, memory)
-        self.edge_features.push(ends, features, times)
+        if self.edge_dim:
+            self.edge_features.push(ends, features, times)
         self.neighbors.push(src, dst, t)
 
     def _last_event(self, nodes: Tensor) -> Tensor:

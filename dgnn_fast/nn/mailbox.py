@@ -110,9 +110,19 @@ class Mailbox(NodeState):
         Returns:
             Times `[n, slots]`, with 0 where there is no mail.
         """
-        places = torch.arange(self.slots, device=nodes.device)
-        slots = (take_rows(self.count, nodes)[:, None] - 1 - places) % self.slots
-        return take_rows(self.mail_time, nodes).gather(1, slots)
+        return take_rows(self.mail_time, nodes).gather(1, self.slots_of(nodes))
+
+    def slots_of(self, nodes: Tensor) -> Tensor:
+        """Find where the mails that `read` gives lie in `mail`.
+
+        Args:
+            nodes: `[n]`.
+
+        Returns:
+            Slots `[n, slots]`, newest first.
+        """
+        back = torch.arange(1, self.slots + 1, device=nodes.device)
+        return (take_rows(self.count, nodes)[:, None] - back) % self.slots
 
     def attend(
         self,

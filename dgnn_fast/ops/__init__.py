@@ -23,6 +23,7 @@ from .mailbox import mailbox_push as mailbox_push
 from .mailbox import mailbox_read as mailbox_read
 from .mailbox import propagate as propagate
 from .memory import lstm_gates as lstm_gates
+from .neighbor_attention import neighbor_attention as neighbor_attention
 from .neighbors import neighbors_delete_edges as neighbors_delete_edges
 from .neighbors import neighbors_delete_nodes as neighbors_delete_nodes
 from .neighbors import neighbors_push as neighbors_push

@@ -79,6 +79,14 @@ def _memory_write(x):
     return *_memories(x), x.times(x.nodes).abs(), *recalled, *events, frequencies, *options
 
 
+def _neighbors(x):
+    dst = x.ids().masked_fill(x.below(5, x.rows) == 0, -1)
+    times = (x.values(size).double() for size in (x.rows, x.slots, x.slots))
+    features = (x.values(x.nodes, 2), x.ids()) if x.seed % 2 else (x.values(x.rows, 2), None)
+    query, table = x.values(x.nodes, 2, x.width + x.slots + 2), x.values(x.nodes, x.width)
+    return query, table, x.ids(), dst, *times, *features
+
+
 def _adam(x):
     count, rate = x.rows * x.width + 3, torch.tensor(0.01, dtype=torch.float64, device=x.device)
     state = x.values(count), x.values(count), x.values(count).square() + 0.1, x.below(9)
@@ -177,6 +185,7 @@ CASES = [
         (1, 2),
         (0,),
     ),
+    Case("neighbor_attention", _neighbors, (2,), (), (0, 1, 5, 6, 7)),
     Case(
         "lstm_gates",
         lambda x: (x.values(x.rows, 4 * x.width), x.values(x.rows, x.width), x.ids() > 0),
@@ -255,7 +264,7 @@ def outcome(case, function, arguments):
     results = [results] if torch.is_tensor(results) else list(results or ())
     gradients = []
     if case.gradient:
-        flowing = results[:1] if case.name == "mailbox_attention" else results
+        flowing = results[:1] if case.name.endswith("attention") else results
         pulls = [(torch.arange(r.numel()) % 5 / 4 - 0.5).view(r.shape).to(r) for r in flowing]
         gradients = torch.autograd.grad(flowing, [arguments[p] for p in case.gradient], pulls)
     return [*results, *(arguments[position] for position in case.state), *gradients]

@@ -34,7 +34,8 @@ def assert_matches_reference(case, inputs, prepare=copied):
     exact = copied(arguments, lambda a: a.double() if a.dtype == inputs.dtype else a)
     wanted = outcome(case, case.reference, exact)
     for got, want in zip(outcome(case, case.op, prepare(arguments)), wanted, strict=True):
-        if got.dtype == want.dtype and got.dtype != inputs.dtype:  # ids, masks and times
+        is_gradient = case.gradient and got.dtype == torch.float64
+        if got.dtype == want.dtype != inputs.dtype and not is_gradient:  # ids, masks and times
             assert torch.equal(got, want)
         else:
             tolerance = TOLERANCE[inputs.dtype]
@@ -178,6 +179,12 @@ def test_bad_shape_dtype_or_device_raises_and_changes_nothing(case, device):
                 continue  # A gradient may have any shape.
             if case.name == "take_rows" and position == 0:
                 continue  # So may a table, and any dtype.
+            if (
+                case.name == "neighbor_attention"
+                and position in (0, 4, 5, 6)
+                and spoil is spoilers[1]
+            ):
+                continue  # These are converted.
             with pytest.raises(ValueError, match=f"{case.name}: "):
                 case.op(*arguments)
             assert all(torch.equal(arguments[p], good[p]) for p in case.state if p != position)

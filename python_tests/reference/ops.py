@@ -208,3 +208,12 @@ def take_rows(table, index):
 def put_rows(table, index, values):
     for row, value in zip(index, values, strict=True):
         table[row] = value
+
+
+def neighbor_attention(query, table, src, dst, gaps, frequencies, phases, features, feature_rows):
+    extras = features if feature_rows is None else features[feature_rows]
+    keys = torch.cat((table[src], torch.cos(gaps[:, None] * frequencies + phases), extras), 1)
+    reaches = (dst == torch.arange(len(query), device=dst.device)[:, None])[:, None]
+    scores = query @ keys.T / keys.shape[1] ** 0.5
+    weights = scores.masked_fill(~reaches, -1e30).softmax(2) * reaches
+    return weights @ keys, weights.sum(0).T.detach()
