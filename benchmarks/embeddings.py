@@ -4,16 +4,15 @@ Usage: DGNN_FAST_DATA=FOLDER python -m benchmarks.embeddings
 """
 
 import os
+import time
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from sklearn.metrics import normalized_mutual_info_score
 
 import dgnn_fast
 from benchmarks.accuracy import spread
-from dgnn_fast.predictors.stream import links
-from dgnn_fast.serving import candidates
+from dgnn_fast.data import generate
 
 FOLDER = Path(os.environ["DGNN_FAST_DATA"])
 SEEDS, SOURCES = 3, 300
@@ -29,26 +28,23 @@ def clusters():
     print("workplace NMI (%):", spread(agreements), flush=True)
 
 
-def shortlist():
-    """Beauty's 12,101 items are under the exact limit, so the limit is lowered."""
-    model = dgnn_fast.fit(FOLDER / "amazon-beauty.csv.gz", test=0)
-    sources = np.random.default_rng(0).choice(model.sources, SOURCES, replace=False)
-
-    def best(**options):
-        return [
-            dict(found).keys() for found in model.recommend(sources, exclude_seen=True, **options)
+def shortlist(name, data):
+    model = dgnn_fast.fit(data, test=0)
+    for exclude_seen in (False, True):
+        started = time.perf_counter()
+        found = model.recommend(model.sources, exclude_seen=exclude_seen)
+        seconds = time.perf_counter() - started
+        rows = np.random.default_rng(0).choice(len(found), SOURCES, replace=False)
+        exact = model.recommend(model.sources[rows], exclude_seen=exclude_seen, exact=True)
+        kept = [
+            len(dict(found[r]).keys() & dict(e).keys()) for r, e in zip(rows, exact, strict=True)
         ]
-
-    exact = best(exact=True)
-    for name, searched in (("with the vectors", links.SEARCHED), ("without", 0)):
-        with (
-            mock.patch.object(candidates, "RANK_ALL_UP_TO", 0),
-            mock.patch.object(links, "SEARCHED", searched),
-        ):
-            kept = [len(a & b) / 10 for a, b in zip(exact, best(), strict=True)]
-        print(f"the shortlist keeps, {name}: {np.mean(kept):.1%}")
+        print(f"{name}, {exclude_seen=}: {len(found):,} sources in {seconds:.1f} s,", end=" ")
+        print(f"{np.mean(kept) / 10:.1%} of the exact top ten", flush=True)
 
 
 if __name__ == "__main__":
     clusters()
-    shortlist()
+    shortlist("Beauty", FOLDER / "amazon-beauty.csv.gz")
+    shortlist("Retail", FOLDER / "online-retail.parquet")
+    shortlist("generated", generate.large_stream(200_000, 15_000))

@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 
 #include "core/numbers.h"
+#include "cpu/vector_level.h"
 
 namespace dgnn {
 
@@ -66,7 +67,10 @@ inline void transpose(Matrix from, Matrix to) {
 }
 
 // The micro-kernel is compiled for each shape that it meets. Tiles keep those few, and in cache.
-constexpr int64_t kTile = 96, kPanel = 64, kDepth = 512, kLine = 16;
+constexpr int64_t kTile = 96, kDepth = 512, kLine = 16;
+
+// Whole blocks of the kernel's registers: it takes four vectors of 16 floats, or three of 8.
+inline int64_t panel_width() { return vector_level() == VectorLevel::kAvx512 ? 64 : 96; }
 
 // A thread's own copy of a transposed tile. Sharing one would cost more in traffic between cores.
 inline Matrix turned(Matrix from, int64_t stride) {
@@ -83,11 +87,11 @@ inline void multiply_tile(Matrix a, Matrix b, Matrix c, bool add) {
 
 // c = a b or, with `b_turned`, a b'; added to c if asked. On the calling thread.
 inline void multiply(Matrix a, Matrix b, bool b_turned, Matrix c, bool add) {
-  for (int64_t left = 0; left < c.columns; left += kPanel) {
+  for (int64_t left = 0; left < c.columns; left += panel_width()) {
     for (int64_t inner = 0; inner < a.columns; inner += kDepth) {
       const int64_t depth = smaller(kDepth, a.columns - inner);
-      const int64_t width = smaller(kPanel, c.columns - left);
-      const Matrix panel = b_turned ? turned(b.block(left, inner, width, depth), kPanel)
+      const int64_t width = smaller(panel_width(), c.columns - left);
+      const Matrix panel = b_turned ? turned(b.block(left, inner, width, depth), panel_width())
                                     : b.block(inner, left, depth, width);
       for (int64_t top = 0; top < c.rows; top += kTile) {
         multiply_tile(a.block(top, inner, kTile, depth), panel, c.block(top, left, kTile, width),
@@ -104,9 +108,9 @@ inline void multiply_turned(Matrix a, Matrix b, Matrix c) {
     depth = rest < kLine ? rest : smaller(rest / kLine * kLine, kDepth);
     for (int64_t top = 0; top < c.rows; top += kTile) {
       const Matrix tile = turned(a.block(inner, top, depth, kTile), round_up(depth, 32) + kLine);
-      for (int64_t left = 0; left < c.columns; left += kPanel) {
-        multiply_tile(tile, b.block(inner, left, depth, kPanel), c.block(top, left, kTile, kPanel),
-                      inner > 0);
+      for (int64_t left = 0; left < c.columns; left += panel_width()) {
+        multiply_tile(tile, b.block(inner, left, depth, panel_width()),
+                      c.block(top, left, kTile, panel_width()), inner > 0);
       }
     }
   }

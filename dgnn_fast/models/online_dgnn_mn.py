@@ -211,16 +211,18 @@ class OnlineDGNNMN(StreamModel):
         )
         return ops.unit_rows(2 * own + partners + mail)
 
-    def search(self, src: Tensor, candidates: Tensor, t: Tensor, batch: Batch) -> Tensor:
-        """`forward`, at the cost of one product a pair."""
+    def search(self, src: Tensor, nodes: Tensor, t: Tensor, batch: Batch) -> Tensor:
+        """`forward` for the same candidates `nodes` for every source, as one matrix product."""
         ids, codes, latest = self.ring.read_fresh(src, t, batch)
-        embeddings = self.learner.attend(ids, codes, self._inputs(src, latest, batch))[0][
-            :, 0, :, None
-        ]
-        vectors = torch.nn.functional.embedding(candidates, self.learner.vectors)
+        embeddings = self.learner.attend(ids, codes, self._inputs(src, latest, batch))[0][:, 0]
+        vectors = self.learner.vectors.index_select(0, nodes)
         if self.node_features is not None:
-            vectors += self.node_features.values[candidates] @ self.learner.feature_map
-        return GAIN * (vectors @ embeddings)[..., 0]
+            vectors += self.node_features.values.index_select(0, nodes) @ self.learner.feature_map
+        return ops.linear(GAIN * embeddings, vectors)
+
+    def partners(self, nodes: Tensor, t: Tensor, batch: Batch) -> Tensor:
+        """Each node's latest partners before `t`, padded with -1."""
+        return self.ring.read_fresh(nodes, t, batch)[0]
 
     def reach(self, batch: Batch) -> Tensor:
         """`observe` keeps the rest as it goes."""

@@ -62,8 +62,9 @@ class Predictor(Protocol):
 
     def logits(self, queries: Queries, ranking: bool = False) -> np.ndarray: ...
 
-    def likeliest(self, src: int, time: float, nodes: np.ndarray) -> np.ndarray:
-        """Some of `nodes` for a shortlist, found at far less cost than their logits."""
+    @property
+    def vectors(self) -> Any:
+        """What can `search` all destinations at far less cost than their logits, or None."""
 
     def embed(self, nodes: np.ndarray) -> np.ndarray: ...
 

@@ -1,18 +1,12 @@
-"""Which nodes may be recommended, and a shortlist of them where there are very many."""
+"""Which nodes may be recommended, and who has met whom."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-RANK_ALL_UP_TO = 1 << 14
 RECENT_EVENTS = 1 << 16
-SEARCH_ALL_UP_TO = 1 << 17
-POPULAR = 1024
-# For each step of a walk from the source: how many nodes go on, and how many partners each gives.
-WALK = ((1, 2048), (32, 32), (64, 16))
 
 _NO_NODES = np.empty(0, np.int64)
 
@@ -31,7 +25,7 @@ class Candidates:
         self._self_loops = state.get("self_loops", False)
         # The second array holds the newest links, so that few additions copy the first.
         self._links = [state.get("links", _NO_NODES), _NO_NODES]
-        self._recent = state.get("recent", np.empty((2, 0), np.int64))
+        self.recent = state.get("recent", np.empty((2, 0), np.int64))
         self._tie_time = state.get("tie_time", -np.inf)
         self._tie = [state.get("tie", np.empty((2, 0), np.int64))]
         self._tie_deleted = state.get("tie_deleted", _NO_NODES)
@@ -60,69 +54,44 @@ class Candidates:
             self._move_to(time)
         self._tie_unlinked = np.union1d(self._tie_unlinked, self._either_way(pairs))
 
-    def choose(
-        self,
-        src: int,
-        time: float,
-        count: int,
-        *,
-        exclude_partners: bool,
-        exact: bool,
-        likeliest: Callable[[np.ndarray], np.ndarray] = lambda nodes: nodes[:0],
-    ) -> np.ndarray:
-        """Sorted valid destinations for `src`: all, or a shortlist of at least `count`.
-
-        `likeliest` picks some more for the shortlist from a pool of nodes.
-        """
-        tie = self._tie_before(time)
-        tie_links = np.unique(self._as_links(tie))
-        valid = np.zeros(max(len(self._offered), tie.max(initial=src) + 1), dtype=bool)
+    def valid(self, time: float) -> tuple[np.ndarray, bool]:
+        """A mask of the destinations at this time, and whether a source may be its own."""
+        tie = self.tie_before(time)
+        valid = np.zeros(max(len(self._offered), tie.max(initial=0) + 1), dtype=bool)
         valid[: len(self._offered)] = self._offered
-        valid[self._destinations(tie)] = True
+        valid[self.destinations_of(tie)] = True
         if time > self._tie_time:
             valid[self._tie_deleted[self._tie_deleted < len(valid)]] = False
-        valid[src] &= self._self_loops or (tie[0] == tie[1]).any()
-        if exclude_partners:
-            valid[self.partners(src, time)] = False
-        if exact or (choices := np.count_nonzero(valid)) <= RANK_ALL_UP_TO:
-            return np.flatnonzero(valid)
+        return valid, bool(self._self_loops or (tie[0] == tie[1]).any())
 
-        recent = np.concatenate([self._recent, tie], axis=1)[:, -RECENT_EVENTS:]
-        trending = self._trending(recent, valid)
-        pool = np.flatnonzero(valid) if choices <= SEARCH_ALL_UP_TO else trending[:RANK_ALL_UP_TO]
-        parts = self._walk(src, recent, tie_links), trending[:POPULAR], likeliest(pool)
-        shortlist = np.unique(np.concatenate(parts))
-        shortlist = shortlist[valid[shortlist]]
-        if len(shortlist) < count:
-            shortlist = np.union1d(shortlist, np.flatnonzero(valid)[:count])
-        return shortlist
-
-    def partners(self, src: int, time: float) -> np.ndarray:
+    def partners(self, src: int, time: float, tie_links: np.ndarray | None = None) -> np.ndarray:
         """Those that `src` has sent to before `time`."""
-        own = self._links_of(src, np.unique(self._as_links(self._tie_before(time))))
-        if time > self._tie_time:
-            ends = np.stack([own >> 32, _partner(own)])
+        if tie_links is None:
+            tie_links = np.unique(self.as_links(self.tie_before(time)))
+        own = self.links_of(src, tie_links)
+        if time > self._tie_time and len(self._tie_unlinked) + len(self._tie_deleted):
+            ends = np.stack([own >> 32, partner_of(own)])
             own = own[~np.isin(own, self._tie_unlinked) & ~np.isin(ends, self._tie_deleted).any(0)]
-        return _partner(own[own & 1 == 1])
+        return partner_of(own[own & 1 == 1])
 
     def deleted(self, time: float) -> np.ndarray:
         """The nodes deleted before `time` that no event has brought back."""
-        gone = np.setdiff1d(self._deleted, self._tie_before(time))
+        gone = np.setdiff1d(self._deleted, self.tie_before(time))
         return np.union1d(gone, self._tie_deleted) if time > self._tie_time else gone
 
     def sources(self) -> np.ndarray:
-        links = np.concatenate([*self._links, self._as_links(self._tie_pairs())])
+        links = np.concatenate([*self._links, self.as_links(self._tie_pairs())])
         return np.setdiff1d(links[links & 1 == 1] >> 32, self.deleted(np.inf))
 
     def destinations(self) -> np.ndarray:
-        return np.union1d(np.flatnonzero(self._offered), self._destinations(self._tie_pairs()))
+        return np.union1d(np.flatnonzero(self._offered), self.destinations_of(self._tie_pairs()))
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "offered": self._offered,
             "self_loops": self._self_loops,
             "links": _merged(*self._links),
-            "recent": self._recent,
+            "recent": self.recent,
             "tie_time": self._tie_time,
             "tie": self._tie_pairs(),
             "tie_deleted": self._tie_deleted,
@@ -130,24 +99,7 @@ class Candidates:
             "deleted": self._deleted,
         }
 
-    def _walk(self, src: int, recent: np.ndarray, tie_links: np.ndarray) -> np.ndarray:
-        """Nodes within three links of `src`, by way of its latest partners first."""
-        involved = recent[:, (recent == src).any(axis=0)][:, ::-1]
-        latest = _distinct(involved.sum(axis=0) - src)
-        found, frontier = [latest[: WALK[0][1]]], np.array([src])
-        for step, (nodes, partners) in enumerate(WALK):
-            links = [self._links_of(node, tie_links, partners) for node in frontier[:nodes]]
-            reached = _distinct(_partner(np.concatenate([_NO_NODES, *links])))
-            found.append(reached)
-            frontier = reached if step else _distinct(np.append(latest, reached))
-        return np.concatenate(found)
-
-    def _trending(self, recent: np.ndarray, valid: np.ndarray) -> np.ndarray:
-        nodes = self._destinations(recent)
-        nodes, counts = np.unique(nodes[valid[nodes]], return_counts=True)
-        return nodes[np.argsort(-counts, kind="stable")]
-
-    def _links_of(self, node: int, tie_links: np.ndarray, limit: int | None = None) -> np.ndarray:
+    def links_of(self, node: int, tie_links: np.ndarray, limit: int | None = None) -> np.ndarray:
         """All of a node's links, or the `limit` whose partners are the newest nodes."""
         bounds = np.array([node, node + 1]) << 32
         parts = [links[slice(*links.searchsorted(bounds))] for links in (*self._links, tie_links)]
@@ -164,51 +116,51 @@ class Candidates:
         self._tie = [np.empty((2, 0), np.int64)]
 
     def _forget_links(self) -> None:
-        own = np.concatenate(
-            [_NO_NODES, *(self._links_of(n, _NO_NODES) for n in self._tie_deleted)]
+        own = np.concatenate([_NO_NODES, *(self.links_of(n, _NO_NODES) for n in self._tie_deleted)])
+        gone = np.append(
+            self._tie_unlinked, self._either_way(np.stack([own >> 32, partner_of(own)]))
         )
-        gone = np.append(self._tie_unlinked, self._either_way(np.stack([own >> 32, _partner(own)])))
         self._links = [_without(links, gone) for links in self._links]
         self._tie_unlinked = _NO_NODES
 
     def _either_way(self, pairs: np.ndarray) -> np.ndarray:
-        return self._as_links(np.concatenate([pairs, pairs[::-1]], axis=1))
+        return self.as_links(np.concatenate([pairs, pairs[::-1]], axis=1))
 
     def _settle(self, pairs: np.ndarray) -> None:
         if not pairs.size:
             return
         if (missing := pairs.max() + 1 - len(self._offered)) > 0:
             self._offered = np.pad(self._offered, (0, missing))
-        self._offered[self._destinations(pairs)] = True
+        self._offered[self.destinations_of(pairs)] = True
         if len(self._deleted):
             self._deleted = np.setdiff1d(self._deleted, pairs)
         self._self_loops |= bool((pairs[0] == pairs[1]).any())
         tail = pairs[:, -RECENT_EVENTS:]
-        self._recent = np.concatenate([self._recent, tail], axis=1)[:, -RECENT_EVENTS:]
+        self.recent = np.concatenate([self.recent, tail], axis=1)[:, -RECENT_EVENTS:]
 
         old, fresh = self._links
-        links = np.sort(self._as_links(pairs))
+        links = np.sort(self.as_links(pairs))
         links = links[np.append(True, links[1:] != links[:-1])]
         fresh = _merged(fresh, _absent_from(fresh, _absent_from(old, links)))
         merge = len(fresh) > max(RECENT_EVENTS, len(old) // 64)
         self._links = [_merged(old, fresh), _NO_NODES] if merge else [old, fresh]
 
-    def _tie_before(self, time: float) -> np.ndarray:
+    def tie_before(self, time: float) -> np.ndarray:
         return self._tie_pairs() if time > self._tie_time else np.empty((2, 0), np.int64)
 
     def _tie_pairs(self) -> np.ndarray:
         self._tie = [np.concatenate(self._tie, axis=1)]
         return self._tie[0]
 
-    def _destinations(self, pairs: np.ndarray) -> np.ndarray:
+    def destinations_of(self, pairs: np.ndarray) -> np.ndarray:
         return pairs.ravel() if self._undirected else pairs[1]
 
-    def _as_links(self, pairs: np.ndarray) -> np.ndarray:
+    def as_links(self, pairs: np.ndarray) -> np.ndarray:
         src, dst = pairs
         return np.concatenate([src << 32 | dst << 1 | 1, dst << 32 | src << 1 | self._undirected])
 
 
-def _partner(links: np.ndarray) -> np.ndarray:
+def partner_of(links: np.ndarray) -> np.ndarray:
     return (links & 0xFFFFFFFF) >> 1
 
 
@@ -224,8 +176,3 @@ def _merged(held: np.ndarray, keys: np.ndarray) -> np.ndarray:
     if not len(held) or not len(keys):
         return held if len(held) else keys
     return np.insert(held, held.searchsorted(keys), keys)
-
-
-def _distinct(nodes: np.ndarray) -> np.ndarray:
-    """Without repeats, in order of first appearance."""
-    return nodes[np.sort(np.unique(nodes, return_index=True)[1])]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +10,10 @@ import numpy as np
 from dgnn_fast.data.stream import Queries
 from dgnn_fast.errors import InputError
 from dgnn_fast.serving.query import QueryCalls
+from dgnn_fast.serving.shortlist import Shortlists
 from dgnn_fast.serving.state import guarded
 
-CANDIDATES_PER_CALL = 1 << 15
+CANDIDATES_PER_CALL, SHORT_LIST = 1 << 15, 1 << 11
 
 
 class Recommendation(NamedTuple):
@@ -41,8 +42,8 @@ class RecommendCalls(QueryCalls):
         """Rank the destinations that a source is likeliest to go to next.
 
         Only nodes that have been a destination are offered (any node, if the graph is undirected).
-        Up to 16,384 are all ranked; past that, a shortlist of a few thousand is. The order can
-        differ a little from that of `score`.
+        Up to 2,048 are all ranked, or 16,384 with a model other than the default; past that, a
+        shortlist is. The order can differ a little from that of `score`.
 
         Args:
             src: One source's id, or several.
@@ -61,30 +62,33 @@ class RecommendCalls(QueryCalls):
             3
         """
         _check_count(k)
-        ids, candidates, answers = self.schema.ids, self._journal.candidates, []
+        ids, (sources, times) = self.schema.ids, self._sources(src, t)
+        answers: list[Any] = [None] * len(sources)
         if among is not None:
             among = list(among) if isinstance(among, set | frozenset) else among
             given = np.array(list(dict.fromkeys(ids.convert(among, "dst"))), dtype=object)
             numbers = ids.lookup(given, "dst")
             numbers[numbers < 0] = len(ids) + 1  # A blank node, other than an unknown source's.
-        for source, time in zip(*self._sources(src, t), strict=True):
+        candidates, order = self._journal.candidates, times.argsort(kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(times[order])) + 1)[: len(order)]:
+            time = times[rows[0]]
+            lists: Iterator[tuple[np.ndarray, np.ndarray | None]]
             if among is None:
-                likeliest = partial(self._predictor.likeliest, source, time)
-                nodes = candidates.choose(
-                    source,
-                    time,
-                    k,
-                    exclude_partners=exclude_seen,
-                    exact=exact,
-                    likeliest=likeliest,
+                shortlists = Shortlists(candidates, time, self._predictor.vectors)
+                chosen = shortlists.choose(
+                    sources[rows], k, exclude_partners=exclude_seen, exact=exact
                 )
+                lists = ((nodes, None) for nodes in chosen)
             else:
-                seen = candidates.partners(source, time) if exclude_seen else numbers[:0]
-                kept = ~np.isin(numbers, np.append(candidates.deleted(time), seen))
-                nodes = numbers[kept]
-            best, shares = self._best(source, time, nodes, k)
-            names = ids.names(nodes[best]) if among is None else given[kept][best]
-            answers.append(list(map(Recommendation, names.tolist(), shares.tolist())))
+                masks = (self._allowed(numbers, s, time, exclude_seen) for s in sources[rows])
+                lists = ((numbers[kept], given[kept]) for kept in masks)
+            ranked = self._ranked(sources[rows], time, lists)
+            for row, (nodes, names, logits) in zip(rows, ranked, strict=True):
+                best = _top(logits, k)
+                shares = np.exp(logits - logits.max(initial=-np.inf))
+                found = ids.names(nodes[best]) if names is None else names[best]
+                scores = shares[best] / shares.sum()
+                answers[row] = list(map(Recommendation, found.tolist(), scores.tolist()))
         return answers[0] if len(answers) == 1 and np.ndim(src) == np.ndim(t) == 0 else answers
 
     @guarded
@@ -117,16 +121,37 @@ class RecommendCalls(QueryCalls):
         best = others[_top(cosines[others], k)]
         return list(map(Recommendation, ids.names(nodes[best]).tolist(), cosines[best].tolist()))
 
-    def _best(self, source: int, time: float, nodes: np.ndarray, k: int) -> tuple[Any, np.ndarray]:
-        """The places of the best nodes, and their shares."""
-        if not len(nodes):
-            return nodes, np.empty(0)
-        pieces = np.array_split(nodes, -(-len(nodes) // CANDIDATES_PER_CALL))
-        queries = (Queries(np.array([source]), piece[None], np.array([time])) for piece in pieces)
-        logits = np.concatenate([self._predictor.logits(q, True)[0] for q in queries], dtype=float)
-        best = _top(logits, k)
-        shares = np.exp(logits - logits[best[0]])
-        return best, shares[best] / shares.sum()
+    def _allowed(self, nodes: np.ndarray, src: int, time: float, exclude_seen: bool) -> np.ndarray:
+        candidates = self._journal.candidates
+        seen = candidates.partners(src, time) if exclude_seen else nodes[:0]
+        return ~np.isin(nodes, np.append(candidates.deleted(time), seen))
+
+    def _ranked(
+        self, sources: np.ndarray, time: float, lists: Iterator[tuple[np.ndarray, Any]]
+    ) -> Iterator[tuple[np.ndarray, Any, np.ndarray]]:
+        """Each source's list, with the logits of its nodes. Short lists share a call."""
+        start, waiting, pairs = 0, [], 0
+        for stop, entry in enumerate(lists, 1):
+            waiting.append(entry)
+            pairs += len(entry[0])
+            if len(entry[0]) < SHORT_LIST and pairs < CANDIDATES_PER_CALL and stop < len(sources):
+                continue
+            nodes, sizes = np.concatenate([n for n, _ in waiting]), [len(n) for n, _ in waiting]
+            logits = self._logits(sources[start:stop].repeat(sizes), nodes, time)
+            for (own, names), part in zip(
+                waiting, np.split(logits, np.cumsum(sizes)), strict=False
+            ):
+                yield own, names, part
+            start, waiting, pairs = stop, [], 0
+
+    def _logits(self, src: np.ndarray, dst: np.ndarray, time: float) -> np.ndarray:
+        parts = [np.empty(0)]
+        for start in range(0, len(dst), CANDIDATES_PER_CALL):
+            sources, nodes = (end[start : start + CANDIDATES_PER_CALL] for end in (src, dst))
+            rows = 1 if (sources == sources[0]).all() else len(nodes)
+            queries = Queries(sources[:rows], nodes.reshape(rows, -1), np.full(rows, time))
+            parts.append(self._predictor.logits(queries, True).ravel())
+        return np.concatenate(parts)
 
 
 def _top(scores: np.ndarray, k: int) -> np.ndarray:

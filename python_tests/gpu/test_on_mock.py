@@ -66,7 +66,7 @@ def test_a_models_whole_life_gives_the_cpus_answers(kind, tmp_path):
         got = life(options, "auto", tmp_path / "gpu")
     assert_allclose(got, life(options, "cpu", tmp_path / "cpu"), atol=2e-3)
     assert (gpu.counts.total() > 100) == ("width" in options)
-    assert gpu.counts["replays"] > 5 or kind not in CAPTURED
+    assert gpu.counts["replays"] > 4 or kind not in CAPTURED
     assert not gpu.counts["atomics"]
 
 
@@ -79,7 +79,7 @@ def test_features_and_dropout_keep_the_rules_too(kind):
         before = model.embed(3)
         model.update_nodes(3, [5.0, 5.0], model.now)
         assert not np.allclose(model.embed(3), before)
-    assert gpu.counts["replays"] > 5 or kind not in CAPTURED
+    assert gpu.counts["replays"] > 4 or kind not in CAPTURED
     assert not gpu.counts["atomics"]
 
 

@@ -34,7 +34,7 @@ def test_a_query_sees_the_batch_before_its_time_and_no_more():
     found = network.pair_features(*asked, batch)
     assert torch.equal(found, network.pair_features(*asked, earlier))
     assert not torch.equal(found, network.pair_features(*asked, Batch(*(c[:0] for c in batch))))
-    assert_close(network.search(*asked, batch), network(*asked, batch))
+    assert_close(network.search(asked[0], asked[1][0], asked[2], batch), network(*asked, batch))
 
 
 @pytest.mark.parametrize("hops", [0, 2])

@@ -93,8 +93,9 @@ class SnapshotPredictor:
         chance = self.score(*pairs).clip(1e-300, 1 - 1e-16)
         return (np.log(chance) - np.log1p(-chance)).reshape(queries.dst.shape)
 
-    def likeliest(self, src: int, time: float, nodes: np.ndarray) -> np.ndarray:
-        return nodes[:0]
+    @property
+    def vectors(self) -> None:
+        return None
 
     def take(self, events: Stream, labels: np.ndarray | None, weights: np.ndarray | None) -> None:
         weights = np.ones(len(events)) if weights is None else weights

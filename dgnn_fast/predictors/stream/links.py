@@ -12,11 +12,11 @@ from torch import Tensor
 from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.models.history_head import PROBABILITY, RANKING, HistoryHead
+from dgnn_fast.models.online_dgnn_mn import OnlineDGNNMN
 from dgnn_fast.predictors.stream.history import History, in_pieces
 from dgnn_fast.predictors.stream.network import NetworkScorer
 
 CERTAIN = np.float32(10)  # EdgeBank says yes or no; a finite logit stands for each.
-SEARCHED = 1024
 _NOTHING = np.empty((0, 0), np.float32)
 
 
@@ -72,13 +72,14 @@ class LinkScorer:
     def logits(self, queries: Queries, ranking: bool = False) -> np.ndarray:
         return self.advance(None, queries, ranking=ranking)
 
-    def likeliest(self, src: int, time: float, nodes: np.ndarray) -> np.ndarray:
-        """Those of `nodes` that the network's vectors favour."""
-        if not (self.network and hasattr(self.network.network, "search")):
-            return nodes[:0]
-        queries = Queries(np.array([src]), nodes[None], np.array([time]))
-        scores = self.network.ask("search", None, queries)[0]
-        return nodes[scores.topk(min(SEARCHED, len(nodes))).indices.numpy()]
+    @property
+    def vectors(self) -> NetworkScorer | None:
+        """See `Predictor`."""
+        return (
+            self.network
+            if self.network and isinstance(self.network.network, OnlineDGNNMN)
+            else None
+        )
 
     @property
     def feature_dim(self) -> int:
