@@ -220,10 +220,6 @@ class OnlineDGNNMN(StreamModel):
             vectors += self.node_features.values.index_select(0, nodes) @ self.learner.feature_map
         return ops.linear(GAIN * embeddings, vectors)
 
-    def partners(self, nodes: Tensor, t: Tensor, batch: Batch) -> Tensor:
-        """Each node's latest partners before `t`, padded with -1."""
-        return self.ring.read_fresh(nodes, t, batch)[0]
-
     def reach(self, batch: Batch) -> Tensor:
         """`observe` keeps the rest as it goes."""
         return torch.cat((batch.src, batch.dst))

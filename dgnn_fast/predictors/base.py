@@ -63,8 +63,8 @@ class Predictor(Protocol):
     def logits(self, queries: Queries, ranking: bool = False) -> np.ndarray: ...
 
     @property
-    def vectors(self) -> Any:
-        """What can `search` all destinations at far less cost than their logits, or None."""
+    def can_search(self) -> bool:
+        """Whether it is a `LinkScorer` whose network has `search`."""
 
     def embed(self, nodes: np.ndarray) -> np.ndarray: ...
 

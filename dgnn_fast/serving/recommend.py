@@ -74,7 +74,7 @@ class RecommendCalls(QueryCalls):
             time = times[rows[0]]
             lists: Iterator[tuple[np.ndarray, np.ndarray | None]]
             if among is None:
-                shortlists = Shortlists(candidates, time, self._predictor.vectors)
+                shortlists = Shortlists(candidates, time, self._predictor)
                 chosen = shortlists.choose(
                     sources[rows], k, exclude_partners=exclude_seen, exact=exact
                 )

@@ -14,19 +14,20 @@ from dgnn_fast.serving.candidates import RECENT_EVENTS, Candidates, partner_of
 # So many destinations are all ranked: for a network whose vectors can search them, and otherwise.
 RANK_ALL_UP_TO, RANK_ALL_WITHOUT_SEARCH = 1 << 11, 1 << 14
 SEARCH_ALL_UP_TO = 1 << 17
-SEARCHED, SEARCHED_PER_ANSWER = 320, 16
-POPULAR, FEW_POPULAR = 1024, 128
+SEARCHED, SEARCHED_PER_ANSWER = 256, 16
+POPULAR, FEW_POPULAR = 1024, 64
 POPULARITY_WINDOW = 1 << 14
 SCORES_PER_SEARCH = 1 << 21
 # For each step of a walk from the source: how many nodes go on, and how many partners each gives.
-WALK, SHORT_WALK = ((1, 2048), (32, 32), (64, 16)), ((1, 8), (8, 8), (16, 4))
+WALK, SHORT_WALK = ((1, 2048), (32, 32), (64, 16)), ((1, 8), (8, 8), (64, 6))
 
 
 class Shortlists:
-    """For queries at one time. With no `vectors`, nothing searches the destinations."""
+    """For queries at one time."""
 
-    def __init__(self, candidates: Candidates, time: float, vectors: Any = None) -> None:
-        self._candidates, self._time, self._vectors = candidates, time, vectors
+    def __init__(self, candidates: Candidates, time: float, predictor: Any = None) -> None:
+        self._candidates, self._time = candidates, time
+        self._searcher = predictor if predictor and predictor.can_search else None
         self._valid, self._self_loops = candidates.valid(time)
         self._tie = candidates.tie_before(time)
         self._tie_links = np.unique(candidates.as_links(self._tie))
@@ -36,7 +37,9 @@ class Shortlists:
         self, sources: np.ndarray, count: int, *, exclude_partners: bool, exact: bool
     ) -> Iterator[np.ndarray]:
         """Sorted valid destinations for each source: all, or a shortlist of at least `count`."""
-        if exact or self._choices <= (RANK_ALL_UP_TO if self._vectors else RANK_ALL_WITHOUT_SEARCH):
+        if exact or self._choices <= (
+            RANK_ALL_UP_TO if self._searcher else RANK_ALL_WITHOUT_SEARCH
+        ):
             for src in sources:
                 yield _without(self._all, self._barred(src, exclude_partners))
             return
@@ -46,7 +49,7 @@ class Shortlists:
             barred = [self._barred(src, exclude_partners) for src in piece]
             found = self._searched(piece, barred, max(SEARCHED, SEARCHED_PER_ANSWER * count))
             for src, out, likely in zip(piece, barred, found, strict=True):
-                if self._vectors and self._choices <= SEARCH_ALL_UP_TO:
+                if self._searcher and self._choices <= SEARCH_ALL_UP_TO:
                     near, popular = partner_of(self._links_of(src, WALK[0][1])), FEW_POPULAR
                 else:
                     near, popular = self._walk(src), POPULAR
@@ -90,17 +93,17 @@ class Shortlists:
 
     def _searched(self, sources: np.ndarray, barred: list[np.ndarray], size: int) -> np.ndarray:
         """For each source, the nodes that the vectors favour and those near it, padded with -1."""
-        if not self._vectors:
+        if not self._searcher:
             return np.empty((len(sources), 0), np.int64)
         nodes, popularity = self._pool
-        scores = self._vectors.search(sources, self._time, nodes).add_(popularity)
+        scores = self._searcher.network.search(sources, self._time, nodes).add_(popularity)
         for row, out in zip(scores.numpy(), barred, strict=True):
             row[_places(nodes, out)] = -np.inf
         found = [nodes[scores.topk(min(size, len(nodes)), sorted=False).indices.numpy()]]
         reached = sources[:, None]
         for going_on, partners in SHORT_WALK:
             frontier = reached[:, :going_on].reshape(-1, 1)
-            latest = self._vectors.partners_at(frontier[:, 0].clip(0), self._time)[:, :partners]
+            latest = self._searcher.partners_at(frontier[:, 0].clip(0), self._time, partners)
             found.append(reached := np.where(frontier < 0, -1, latest).reshape(len(sources), -1))
         return np.concatenate(found, axis=1)
 

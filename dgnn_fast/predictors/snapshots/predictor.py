@@ -94,8 +94,8 @@ class SnapshotPredictor:
         return (np.log(chance) - np.log1p(-chance)).reshape(queries.dst.shape)
 
     @property
-    def vectors(self) -> None:
-        return None
+    def can_search(self) -> bool:
+        return False
 
     def take(self, events: Stream, labels: np.ndarray | None, weights: np.ndarray | None) -> None:
         weights = np.ones(len(events)) if weights is None else weights

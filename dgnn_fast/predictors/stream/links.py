@@ -13,7 +13,7 @@ from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.models.history_head import PROBABILITY, RANKING, HistoryHead
 from dgnn_fast.models.online_dgnn_mn import OnlineDGNNMN
-from dgnn_fast.predictors.stream.history import History, in_pieces
+from dgnn_fast.predictors.stream.history import NO_EVENTS, History, in_pieces
 from dgnn_fast.predictors.stream.network import NetworkScorer
 
 CERTAIN = np.float32(10)  # EdgeBank says yes or no; a finite logit stands for each.
@@ -73,13 +73,16 @@ class LinkScorer:
         return self.advance(None, queries, ranking=ranking)
 
     @property
-    def vectors(self) -> NetworkScorer | None:
-        """See `Predictor`."""
-        return (
-            self.network
-            if self.network and isinstance(self.network.network, OnlineDGNNMN)
-            else None
-        )
+    def can_search(self) -> bool:
+        """Whether the network's vectors can score all destinations at little cost."""
+        return self.network is not None and isinstance(self.network.network, OnlineDGNNMN)
+
+    def partners_at(self, nodes: np.ndarray, time: float, count: int) -> np.ndarray:
+        """Each node's latest distinct partners before `time`, as history knows them, or -1."""
+        if not self.history:
+            return np.full((len(nodes), count), -1)
+        queries = Queries(nodes, np.empty((len(nodes), 0), np.int64), np.full(len(nodes), time))
+        return self.history.ask_pairs(NO_EVENTS, queries, partners=count)[1].numpy()
 
     @property
     def feature_dim(self) -> int:

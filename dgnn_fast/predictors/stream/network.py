@@ -141,12 +141,14 @@ class NetworkScorer:
         return answers.cpu()
 
     def search(self, sources: np.ndarray, time: float, nodes: np.ndarray) -> Tensor:
-        """Rough logits [sources, nodes], from the default network."""
-        return self._ask_about(sources, time, "search", self._tensor(nodes))
+        """Rough logits [sources, nodes], from a network that has `search`."""
+        network: Any = self.network
 
-    def partners_at(self, nodes: np.ndarray, time: float) -> np.ndarray:
-        """As `recent_partners`, strictly before `time`, from the default network."""
-        return self._ask_about(nodes, time, "partners").numpy()
+        def answer(src: Tensor, _: Tensor, *when: Any) -> Tensor:
+            return network.search(src, self._tensor(nodes), *when)
+
+        queries = Queries(sources, sources[:, None], np.full(len(sources), time))
+        return torch.from_numpy(self._to_host(self._ask(None, queries, answer)))
 
     def embeddings(self, events: Stream | None, nodes: np.ndarray, time: np.ndarray) -> np.ndarray:
         """As `advance`, but gives the embeddings [n, c, width] of `nodes` [n, c] at `time` [n]."""
@@ -180,13 +182,6 @@ class NetworkScorer:
         self._move_clock(time)
         stamps = () if method == "delete_edges" else (np.full(len(arguments[0]), float(time)),)
         self._pending.add_edit(method, time, (*arguments, *stamps))
-
-    def _ask_about(self, nodes: np.ndarray, time: float, method: str, *extra: Tensor) -> Tensor:
-        def answer(src: Tensor, _: Tensor, *when: Any) -> Tensor:
-            return getattr(self.network, method)(src, *extra, *when)
-
-        queries = Queries(nodes, nodes[:, None], np.full(len(nodes), time))
-        return torch.from_numpy(self._to_host(self._ask(None, queries, answer)))
 
     def _embed(self, nodes: Tensor) -> Tensor:
         network: Any = self.network
