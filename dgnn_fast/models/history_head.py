@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -56,7 +58,11 @@ class HistoryHead(torch.nn.Module):
             Logits `[n, 2]`. Column 0 is for the probability of a link, and column 1 for ranking one
                 source's candidates.
         """
-        x = features.to(self.mean.dtype, copy=True).sub_(self.mean).mul_(self.scale)
-        for layer in self.children():  # Module calls would be a tenth of a live score.
-            x = ops.linear(x, layer.weight, layer.bias, layer.relu, None, True)  # type: ignore[arg-type]
+        # Attributes and calls of modules would be a fifth of a live score.
+        parts: dict[str, Any] = self._buffers
+        x = (features.float() - parts["mean"]).mul_(parts["scale"])
+        layer: Any
+        for layer in self._modules.values():
+            parts = layer._parameters
+            x = ops.linear(x, parts["weight"], parts["bias"], layer.relu, None, True)
         return x

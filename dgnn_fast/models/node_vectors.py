@@ -112,7 +112,7 @@ class NodeVectors(NodeState):
         biases = state["place_bias"], state["code_bias"]
         mixed, weights = ops.ring_attention(state["vectors"], ids, codes, *biases)
         if inputs is not None:
-            mixed[:, 0] += inputs @ self.input_map
+            mixed.select(1, 0).addmm_(inputs, state["input_map"])
         return mixed, weights
 
     def learn(

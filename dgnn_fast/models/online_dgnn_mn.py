@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding
 
 from dgnn_fast import nn, ops
 from dgnn_fast.errors import InputError
@@ -135,7 +136,9 @@ class OnlineDGNNMN(StreamModel):
             Features `[n, c, len(feature_names)]`.
         """
         rows = None
-        if len(src) > 16 and candidates.shape[1] == 1:  # Pairs in a row often share their source.
+        if (
+            src.shape[0] > 16 and candidates.shape[1] == 1
+        ):  # Pairs in a row often share their source.
             first = torch.ones_like(src, dtype=torch.bool)
             first[1:] = (src[1:] != src[:-1]) | (t[1:] != t[:-1])
             src, t, rows = src[first], t[first], first.cumsum(0) - 1
@@ -267,14 +270,16 @@ class OnlineDGNNMN(StreamModel):
 
     def _inputs(self, nodes: Tensor, latest: Tensor, batch: Batch) -> Tensor:
         """A source's side inputs: the edge features that it last sent and received, and its own."""
-        parts = [self.edge_projection.new_empty(len(nodes), 0)]
-        for box, rows in zip(self.last_features, latest.T, strict=False):
-            features = box.mail[nodes, 0]  # type: ignore[index]
-            if len(batch.t):
-                features = torch.where(
-                    rows[:, None] < 0, features, batch.features[rows] @ self.edge_projection
-                )
-            parts.append(features)
+        parts, projection = [], self._buffers["edge_projection"]
+        assert projection is not None
+        if boxes := [box._buffers["mail"] for box in self._modules["last_features"].children()]:  # type: ignore[union-attr]
+            features = torch.cat([box.index_select(0, nodes) for box in boxes], 1)  # type: ignore[union-attr]
+            if batch.t.shape[0]:
+                fresh = embedding(latest.clamp(min=0), batch.features) @ projection
+                features = torch.where(latest.unsqueeze(2) < 0, features, fresh)
+            parts.append(features.flatten(1))
         if self.node_features is not None:
             parts.append(self.node_features.values.index_select(0, nodes))
-        return torch.cat(parts, 1)
+        if len(parts) == 1:
+            return parts[0]
+        return torch.cat(parts, 1) if parts else projection.new_empty(nodes.shape[0], 0)

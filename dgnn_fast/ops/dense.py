@@ -51,11 +51,11 @@ def _suits_the_kernel(x: Tensor, weight: Tensor, by_input: bool) -> bool:
     return (
         _AVAILABLE
         and not torch.compiler.is_compiling()
+        and len(shape := x.shape) == 2
+        and shape[0] >= _FEWEST_ROWS
         and type(x) is Tensor
         and x.is_cpu
         and x.dtype is torch.float32
-        and len(shape := x.shape) == 2
-        and shape[0] >= _FEWEST_ROWS
         and shape[1] > 0
         and weight.shape[by_input] >= _NARROWEST
         and weight.numel() <= _LARGEST_WEIGHT
@@ -104,13 +104,15 @@ def linear(
     if constant is not None:
         x = torch.cat((x, constant.detach()), -1)
     if (
-        relu
-        and bias is not None
-        and x.is_cuda
+        bias is not None
         and x.dim() == 2
         and not torch.compiler.is_compiling()
-        and not torch.is_autocast_enabled("cuda")
+        and not torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
     ):
-        return _rectified(x, weight if by_input else weight.t(), bias)
+        by_inputs = weight if by_input else weight.t()
+        if not torch.is_grad_enabled():
+            return (addmm_relu if relu else torch.addmm)(bias, x, by_inputs)
+        if relu and x.is_cuda:
+            return _rectified(x, by_inputs, bias)
     output = torch.nn.functional.linear(x, weight.t() if by_input else weight, bias)
     return output.relu_() if relu else output

@@ -57,8 +57,10 @@ class LinkScorer:
         if (head := self.head) is not None:
 
             def step(events: Stream, queries: Queries) -> Tensor:
-                outputs = head(self._features(events, queries).flatten(0, 1))
-                return outputs[:, RANKING if ranking else PROBABILITY].view(queries.dst.shape)
+                outputs = head.forward(self._features(events, queries).flatten(0, 1))
+                return outputs.select(1, RANKING if ranking else PROBABILITY).view(
+                    queries.dst.shape
+                )
 
             with torch.no_grad():
                 logits.append(in_pieces(step, self._take_in, events, queries))

@@ -205,9 +205,11 @@ class NetworkScorer:
         pairs = to_device(rows[:, 0]), to_device(rows[:, 1:])
         return ops.pair_logits(sides.table, *pairs, *self._last_layer).numpy()
 
-    @torch.no_grad()
     def _ask(self, events: Stream | None, queries: Queries, answer: Answer) -> Tensor:
-        answers, done = [], 0
+        if torch.is_grad_enabled():  # A decorator would cost a live score a twentieth more.
+            with torch.no_grad():
+                return self._ask(events, queries, answer)
+        answers, done, count = [], 0, len(queries)
         step = max(_IDS_PER_PIECE // (queries.dst.shape[1] + 1), 1)
 
         def serve(until: float, batch: Stream) -> Any:
@@ -215,11 +217,11 @@ class NetworkScorer:
             nonlocal done
             stop, reuse = int(queries.time.searchsorted(until, "right")), None
             while done < stop:
-                piece = queries[done : min(done + step, stop)]
-                done += len(piece)
-                asked = [self._tensor(piece.src), self._tensor(piece.dst), self._tensor(piece.time)]
+                start, done = done, min(done + step, stop)
+                piece = queries if done - start == count else queries[start:done]
+                asked: list[Any] = [to_device(part, self.device) for part in vars(piece).values()]
                 if self.network.fresh:
-                    asked.append(self._batch(batch[: batch.time.searchsorted(piece.time[-1])]))
+                    asked.append(self._batch(batch, batch.time.searchsorted(piece.time[-1])))
                 output, reuse = logits_and_reuse(answer(*asked))
                 answers.append(output)
                 reuse = reuse if reuse is not None and _are_the_events(piece, batch) else None
@@ -232,7 +234,7 @@ class NetworkScorer:
         unobserved = pending.events()
         if pending.would_close(self.batch_size):
             serve(pending.newest, unobserved)
-            if done < len(queries):
+            if done < count:
                 self._preview()
             unobserved = unobserved[:0]
         serve(math.inf, unobserved)
@@ -314,8 +316,8 @@ class NetworkScorer:
             self.network.load_state_dict(self._undo)
         self._undo = None
 
-    def _batch(self, events: Stream) -> Batch:
-        return Batch(*map(self._tensor, vars(events).values()))
+    def _batch(self, events: Stream, stop: Any = None) -> Batch:
+        return Batch(*[to_device(column[:stop], self.device) for column in vars(events).values()])
 
     def _tensor(self, array: Any) -> Any:
         return to_device(array, self.device)
