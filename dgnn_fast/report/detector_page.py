@@ -8,7 +8,7 @@ from typing import Any
 from dgnn_fast.data.clock import NANOSECONDS, Clock
 from dgnn_fast.report import markup, plots
 from dgnn_fast.report.detector_plot import verdicts_over_time
-from dgnn_fast.report.profile import profile_rows
+from dgnn_fast.report.profile import data_name, profile_rows
 from dgnn_fast.report.verdict_labels import moment_of, nanoseconds_in, severity_label, time_label
 
 MAX_ALARMS_LISTED = 500
@@ -45,7 +45,7 @@ def detector_files(
         + markup.table((), profile_rows(profile)),
         "Settings": markup.table((), chosen),
     }
-    title = f"Alarms in {len(alarms):,} of {len(verdicts):,} {periods}"
+    title = f"Alarms in {len(alarms):,} of {len(verdicts):,} {periods} of {data_name(profile)}"
     page = markup.page(title, sections, markup.notes(_summary(verdicts, clock, step), ""))
     return {"report.html": page, "scores.png": plot}
 

@@ -48,7 +48,14 @@ def verdicts_over_time(verdicts: Sequence[dict[str, Any]], clock: Clock) -> Figu
     panels[1].set_ylim(0, 1.5 * counted.max())
     panels[1].yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
 
-    _panel(panels[2], "Score: how well the model foresaw the links", times, score, threshold, 1)
+    _panel(
+        panels[2],
+        "Score: how well the model foresaw the links; higher is better",
+        times,
+        score,
+        threshold,
+        1,
+    )
     lowest = score[~empty].min(initial=1.0)
     panels[2].set_ylim(lowest - max(0.03, (1 - lowest) / 3), 1)
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 MEANINGS = {
-    "ap": "average precision",
+    "ap": "average precision: true events against random ones",
     "auc": "area under the ROC curve",
     "new_node_ap": "AP on events with an end unseen in training",
     "historical_ap": "AP against pairs that met earlier",
@@ -16,7 +16,7 @@ MEANINGS = {
     "hits_at_10": "share of true partners ranked in the top 10",
     "ndcg_at_10": "the same, with lower places counting less",
     "new_pair_hits_at_10": "hits@10 of first meetings, among the nodes not yet met",
-    "ahead_ap": "AP when asked up to a period ahead of the state",
+    "ahead_ap": "AP of a model that takes in new events only now and then",
     "map": "mean over snapshots of the AP over pairs",
     "precision": "share of the rarest class's verdicts that are right",
     "recall": "share of the rarest class that is found",
@@ -25,7 +25,7 @@ MEANINGS = {
     "minority_f1": "F1 of the rarest class",
     "majority_rate": "micro-F1 of always naming the commonest class",
     "nmi": "agreement of k-means clusters with the labels",
-    "mean_cosine": "between different nodes; near 1 means collapsed",
+    "mean_cosine": "between different nodes; lower is better, and near 1 means collapsed",
 }
 
 
@@ -42,7 +42,7 @@ def metrics_table(metrics: dict[str, Any], model: str) -> tuple[list[str], list[
         for name, value in figures.items()
         if value is None or (isinstance(value, int | float) and not isinstance(value, bool))
     ]
-    return ["test", model, *baselines, ""], rows
+    return ["test", model, *baselines, "meaning (higher is better)"], rows
 
 
 def metrics_notes(metrics: dict[str, Any]) -> list[str]:

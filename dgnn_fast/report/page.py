@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 from dgnn_fast.report import markup, plots
 from dgnn_fast.report.labels import confusion_table
 from dgnn_fast.report.metrics_table import metrics_notes, metrics_table
-from dgnn_fast.report.profile import profile_rows
+from dgnn_fast.report.profile import data_name, profile_rows
+from dgnn_fast.report.stages import stage_named
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-TASKS = {"link": "links", "node": "node labels", "edge": "edge labels", "embed": "embeddings"}
+TASKS = {"link": "Links", "node": "Node labels", "edge": "Edge labels", "embed": "Embeddings"}
 
 
 def render_report(
@@ -28,7 +29,7 @@ def render_report(
     task = TASKS[settings.get("task", "link")]
     chosen = [(name, str(value)) for name, value in settings.items() if value is not None]
     sections = {
-        "Metrics": _figures(metrics, model),
+        "Test results": _figures(metrics, model),
         "Confusion matrix": markup.table(*confusion_table(metrics["confusion"]))
         if "confusion" in metrics
         else "",
@@ -37,13 +38,23 @@ def render_report(
         + markup.table((), profile_rows(profile)),
         "Activity over time": _plot(plots.activity(profile), "Events in equal spans of time."),
         "Learning curves": markup.grid(
-            _plot(plots.learning_curve(curve), f"Stage: {stage}")
+            _learning_curve(stage, curve)
             for stage, curve in (metrics.get("curves") or {}).items()
             if curve
         ),
         "Settings": markup.table((), chosen),
     }
-    return markup.page(f"{model}: {task}", sections)
+    size = f"{profile['events']:,} events among {profile['nodes']:,} nodes"
+    lead = markup.notes([f"{size}, from {profile['period']}."], "")
+    return markup.page(f"{task} in {data_name(profile)}, by {model}", sections, lead)
+
+
+def _learning_curve(name: str, curve: list[dict[str, Any]]) -> str:
+    stage = stage_named(name)
+    caption = f"{stage.title[0].upper()}{stage.title[1:]}: the training loss"
+    if any(point["validation"] is not None for point in curve):
+        caption += f", and the validation {stage.metric} (dashed; {stage.direction})"
+    return _plot(plots.learning_curve(curve, stage), f"{caption}.")
 
 
 def _figures(metrics: dict[str, Any], model: str) -> str:
@@ -56,7 +67,8 @@ def _figures(metrics: dict[str, Any], model: str) -> str:
 
 def _task_plots(metrics: dict[str, Any], embedding: plots.EmbeddingMap | None) -> Iterable[str]:
     if points := metrics.get("precision_recall"):
-        yield _plot(plots.precision_recall(points), "Precision and recall on the test part.")
+        caption = "Precision and recall on the test part; nearer the top right is better."
+        yield _plot(plots.precision_recall(points), caption)
     if embedding is not None and len(embedding.vectors) > 1:
         keys = "".join(
             f'<span class="key"><span style="color:{colour}">●</span> '

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dgnn_fast.data.clock import NANOSECONDS
+from dgnn_fast.report.stages import Stage
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,14 +46,14 @@ def activity(profile: dict[str, Any]) -> Figure:
         from matplotlib.dates import ConciseDateFormatter
 
         axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
-    axes.set_xlabel("time (UTC)" if dated else "time")
+    axes.set_xlabel("date (UTC)" if dated else "time")
     return figure
 
 
-def learning_curve(curve: Sequence[dict[str, Any]]) -> Figure:
+def learning_curve(curve: Sequence[dict[str, Any]], stage: Stage) -> Figure:
     from matplotlib.ticker import MaxNLocator
 
-    figure, axes = _canvas(HALF, "epoch", "training loss", right=0.8)
+    figure, axes = _canvas(HALF, "epoch", "training loss (lower is better)", right=0.8)
     epochs = [point["epoch"] for point in curve]
     axes.plot(epochs, column(curve, "loss"), ".-", color=BLUE)
     axes.yaxis.label.set_color(BLUE)
@@ -63,7 +64,7 @@ def learning_curve(curve: Sequence[dict[str, Any]]) -> Figure:
         known = np.isfinite(validation)
         twin.plot(np.array(epochs)[known], validation[known], ".--", color=ORANGE)
         twin.locator_params(axis="y", nbins=5)
-        twin.set_ylabel("validation", color=ORANGE)
+        twin.set_ylabel(f"validation {stage.metric} ({stage.direction})", color=ORANGE)
         twin.tick_params(labelsize=8)
         twin.ticklabel_format(axis="y", useOffset=False)
         twin.spines[["top", "left", "bottom"]].set_visible(False)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
 
 from dgnn_fast.data import Events, FeatureEncoder
-from dgnn_fast.data.clock import unix_unit
+from dgnn_fast.data.clock import Clock, unix_unit
 from dgnn_fast.data.features import list_names
+from dgnn_fast.report.verdict_labels import date_unit, moment_of
 
 ACTIVITY_BINS = 120
 CLASSES_LISTED = 12
@@ -24,7 +26,9 @@ def profile_events(events: Events) -> dict[str, Any]:
     ties = np.diff(np.flatnonzero(time[1:] != time[:-1]), prepend=-1, append=len(time) - 1)
     degrees = np.bincount(src, minlength=events.num_nodes)
     degrees += np.bincount(dst[src != dst], minlength=events.num_nodes)
-    unit = unix_unit(events.first_time)
+    unit = date_unit(clock)
+    if not clock.dates and unit != unix_unit(events.last_time):
+        unit = None
     edges = np.linspace(time[0], time[-1], min(ACTIVITY_BINS, len(ties)) + 1)
     return {
         "events": len(events),
@@ -36,8 +40,8 @@ def profile_events(events: Events) -> dict[str, Any]:
         "undirected": events.undirected,
         "first_time": events.first_time,
         "last_time": events.last_time,
-        "period": f"{clock.format(time[0])} to {clock.format(time[-1])}",
-        "unix_unit": "s" if clock.dates else unit if unit == unix_unit(events.last_time) else None,
+        "period": _period(clock, events.first_time, events.last_time, dated=unit is not None),
+        "unix_unit": unit,
         "distinct_times": len(ties),
         "largest_tie": int(ties.max()),
         "snapshot_files": None if events.snapshot_times is None else len(events.snapshot_times),
@@ -67,7 +71,8 @@ def profile_rows(profile: dict[str, Any]) -> list[tuple[str, str]]:
         "self-loops": f"{profile['self_loops']:,}",
         "busiest node": f"in {profile['busiest_node_events']:,} events",
         "time": profile["period"],
-        "distinct times": f"{profile['distinct_times']:,} (largest tie {profile['largest_tie']:,})",
+        "distinct times": f"{profile['distinct_times']:,}",
+        "most events at one time": f"{profile['largest_tie']:,}",
         "snapshot files": str(profile["snapshot_files"] or ""),
         "edge features": list_names(profile["features"]) or "none",
         "node features": str(profile["node_feature_dim"] or ""),
@@ -75,6 +80,19 @@ def profile_rows(profile: dict[str, Any]) -> list[tuple[str, str]]:
         "node labels": classes(profile["node_labels"]),
     }
     return [(name, text) for name, text in rows.items() if text]
+
+
+def data_name(profile: dict[str, Any]) -> str:
+    """The file or folder that the reader's summary names."""
+    found = re.search(r" nodes from (.+?): src is ", profile["summary"])
+    return found[1] if found else "the data"
+
+
+def _period(clock: Clock, first: float, last: float, dated: bool) -> str:
+    if not dated:
+        return f"{first} to {last}"
+    start, end = (f"{moment_of(clock, time):%Y-%m-%d %H:%M:%S}" for time in (first, last))
+    return f"{start} to {end} ({clock.timezone or 'UTC'})"
 
 
 def _feature_dim(events: Events) -> int:

@@ -8,9 +8,15 @@ from datetime import datetime
 from dgnn_fast.data.clock import NANOSECONDS, SECOND, Clock, unix_unit, zone_named
 
 
+def date_unit(clock: Clock) -> str | None:
+    """The unit in which the times count from 1970, if they are dates or look like Unix times."""
+    unit = "s" if clock.dates else unix_unit(clock.origin)
+    return unit if clock.dates or clock.unit in (None, unit) else None
+
+
 def moment_of(clock: Clock, time: float) -> datetime | None:
     """The local date and time of a number in the user's unit, with no zone attached."""
-    if not (unit := "s" if clock.dates else unix_unit(clock.origin)):
+    if not (unit := date_unit(clock)):
         return None
     seconds = time * NANOSECONDS[unit] / SECOND
     return datetime.fromtimestamp(seconds, zone_named(clock.timezone or "UTC")).replace(tzinfo=None)

@@ -59,6 +59,24 @@ def test_the_report_is_self_contained_and_shows_markup_as_text(profile):
     assert len(links) == 4 and all(link.startswith("data:image/png") for link in links)
 
 
+def test_the_report_names_the_data_its_dates_and_each_curves_metric(tmp_path):
+    (file := tmp_path / "calls.csv").write_text("src,dst,time\na,b,1700000000\nb,a,1700086400\n")
+    curve = [{"epoch": 1, "loss": 0.5, "validation": 0.7}]
+    metrics = {"curves": {"tgn": curve, "labels": curve}}
+    profile = profile_events(read_events(file, timezone="Europe/Paris"))
+    text = Page(render_report(profile, {"model": "tgn", "task": "edge"}, metrics)).text
+    assert "Edge labels in calls.csv, by tgn" in text
+    assert "2023-11-14 23:13:20 to 2023-11-15 23:13:20 (Europe/Paris)" in text
+    assert re.search(r"Training tgn: .*validation AP \(dashed; higher is better", text)
+    assert re.search(r"Learning the labels: .*validation loss \(dashed; lower is better", text)
+
+
+@pytest.mark.parametrize("times, unit", [([5, 9], None), ([1_700_000_000, 1_700_000_001], "ms")])
+def test_times_that_are_no_dates_stay_numbers(times, unit):
+    events = read_events({"src": ["a", "b"], "dst": ["b", "a"], "time": times}, time_unit=unit)
+    assert profile_events(events)["period"] == f"{times[0]} to {times[1]}"
+
+
 def test_a_detectors_report_dates_and_explains_each_alarm(tmp_path):
     log = office_log(days=19, people=40)
     log[["src", "dst"]] = "n" + log[["src", "dst"]].astype(str)
