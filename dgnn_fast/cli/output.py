@@ -16,6 +16,7 @@ from rich.text import Text
 
 from dgnn_fast.jsonable import to_json
 from dgnn_fast.report.metrics_table import metrics_notes, metrics_table
+from dgnn_fast.report.stages import stage_named
 from dgnn_fast.runtime.hooks import Hooks
 from dgnn_fast.runtime.launch import launched_rank
 
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
 SECONDS_BETWEEN_LOG_LINES = 5.0
+READER = "dgnn_fast.data.read"
+
+_said: list[str] = []
 
 
 def speaks() -> bool:
@@ -47,18 +51,32 @@ def printable(text: Any) -> str:
 
 
 def say(message: str) -> None:
+    _said.append(message)
     if speaks():
         print(printable(message), file=sys.stderr, flush=True)
 
 
 class _Notes(logging.Handler):
+    """The reader's notes wait for the end, as most commands show them in the data's summary."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._waiting: list[str] = []
+
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())
+        show = self._waiting.append if record.name.startswith(READER) else say
+        show(record.getMessage())
+
+    def say_the_rest(self) -> None:
+        for note in self._waiting:
+            if not any(note.lower() in message.lower() for message in _said):
+                say(note)
 
 
 @contextmanager
 def showing_notes() -> Iterator[None]:
-    """Print what the package logs."""
+    """Print what the package logs, once."""
+    _said.clear()
     logger, handler = logging.getLogger("dgnn_fast"), _Notes()
     level = logger.level
     logger.addHandler(handler)
@@ -66,6 +84,7 @@ def showing_notes() -> Iterator[None]:
     try:
         yield
     finally:
+        handler.say_the_rest()
         logger.removeHandler(handler)
         logger.setLevel(level)
 
@@ -144,12 +163,15 @@ class ConsoleHooks(Hooks):
             self._bars.stop()
 
     def progress(self, stage: str, done: int, total: int, detail: str = "") -> None:
+        described = stage_named(stage)
+        detail = detail.replace("validation", f"validation {described.metric}")
         if self._bars is not None:
             if stage not in self._tasks:
-                self._tasks[stage] = self._bars.add_task(stage, detail="")
+                self._tasks[stage] = self._bars.add_task(described.title, detail="")
             self._bars.update(self._tasks[stage], completed=done, total=total, detail=detail)
             return
         now = time.monotonic()
         if stage not in self._logged or now - self._logged[stage] > SECONDS_BETWEEN_LOG_LINES:
             self._logged[stage] = now
-            say(f"{stage} {done}/{total} {detail}".rstrip())
+            count = f"{done:,}/{total:,}" if done else "..."
+            say(f"{described.title} {count} {detail}".rstrip())

@@ -57,7 +57,7 @@ def predict(
         bool, typer.Option("--nodes", help="Classify every node, in a run with --node-labels.")
     ] = False,
     at: Annotated[
-        str | None, typer.Option(metavar="TIME", help="When; just after the newest event if unset.")
+        str | None, typer.Option(metavar="TIME", help="When; the data's next step if unset.")
     ] = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Name the inputs that moved each class most.")

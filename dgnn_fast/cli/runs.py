@@ -64,7 +64,7 @@ def update(
     device: DeviceOption = "auto",
     as_json: JsonOption = False,
 ) -> None:
-    """Take in newer events, and the labels of rows that the run has seen. The weights stay."""
+    """Take in newer events, and the labels of rows that the run has seen."""
     from dgnn_fast.serving.load import editing
 
     with editing(run, device) as model:

@@ -11,6 +11,7 @@ import pytest
 
 import dgnn_fast
 from dgnn_fast.cli import main, predict
+from dgnn_fast.cli.output import ConsoleHooks
 from dgnn_fast.data import generate
 from python_tests.serving.small_runs import FUTURE, PAST, messages
 
@@ -93,6 +94,45 @@ def test_the_demo_learns(run, monkeypatch):
     assert 0.6 < result["history_alone"]["ap"] != result["test"]["ap"]
 
 
+def test_the_demo_writes_its_stream_but_not_over_other_data(run, monkeypatch):
+    small = generate.demo_stream(events=400, nodes=40)
+    monkeypatch.setattr(generate, "demo_stream", lambda: small)
+    Path("own.csv").write_text(own := "src,dst,time\na,b,1\n")
+    assert call("demo --write own.csv") == 2 and Path("own.csv").read_text() == own
+    run("demo --write own.csv --overwrite")
+    run("demo --write own.csv")
+    written = dgnn_fast.read_events("own.csv")
+    assert written.clock.dates and written.first_time == small.first_time
+    assert written.ids.names().tolist() == small.ids.names().tolist()
+    np.testing.assert_array_equal([written.dst, written.time], [small.dst, small.time])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "inspect bad.csv",
+        "update links bad.csv",
+        "predict labels --events bad.csv",
+        "predict links --pairs bad.csv",
+    ],
+)
+def test_rows_that_are_left_out_are_reported_once(run, capsys, line):
+    FUTURE.assign(dst=[None, *FUTURE.dst[1:]]).to_csv("bad.csv", index=False)
+    capsys.readouterr()
+    assert call(f"{line} --skip-bad-rows") == 0
+    assert capsys.readouterr().err.count("left out: 1 ") == 1
+
+
+def test_progress_names_the_stage_and_its_metric(capsys):
+    hooks = ConsoleHooks()
+    hooks.progress("refit-tgn", 1, 3, "validation 0.9")
+    hooks.progress("seed 1: classifier 2", 1, 3, "validation 0.4")
+    assert capsys.readouterr().err.splitlines() == [
+        "on all the data: training tgn 1/3 validation AP 0.9",
+        "seed 1: learning the labels, try 2 1/3 validation loss 0.4",
+    ]
+
+
 def test_train_and_evaluate_agree(run):
     result = run("train past.csv --out again --model history --epochs 1 --json")
     assert {"epochs", "train_seconds", "train_events_per_s"} <= result.keys()
@@ -168,6 +208,7 @@ def test_embed_and_cluster(run):
         ("train past.csv --out new --epochs many", "--epochs"),
         ("train past.csv --out past.csv/run", "past.csv/run"),
         ("inspect past.csv --bipartite --no-bipartite", "not both"),
+        ("demo --write new", ".csv"),
         ("evaluate nowhere", "no run"),
         ("evaluate links --src a", "needs DATA"),
         ("evaluate links past.csv --protocol dyglib", "when you train"),
