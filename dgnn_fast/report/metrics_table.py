@@ -3,7 +3,7 @@
 from typing import Any
 
 MEANINGS = {
-    "ap": "average precision: true events against random ones",
+    "ap": "average precision",
     "auc": "area under the ROC curve",
     "new_node_ap": "AP on events with an end unseen in training",
     "historical_ap": "AP against pairs that met earlier",
@@ -16,7 +16,7 @@ MEANINGS = {
     "hits_at_10": "share of true partners ranked in the top 10",
     "ndcg_at_10": "the same, with lower places counting less",
     "new_pair_hits_at_10": "hits@10 of first meetings, among the nodes not yet met",
-    "ahead_ap": "AP of a model that takes in new events only now and then",
+    "ahead_ap": "AP when new events are taken in only now and then",
     "map": "mean over snapshots of the AP over pairs",
     "precision": "share of the rarest class's verdicts that are right",
     "recall": "share of the rarest class that is found",
