@@ -33,7 +33,7 @@ def demo(
 
     events = demo_stream()
     if write is not None:
-        _write_stream(events, write, overwrite)
+        write_stream(events, write, overwrite)
     say(events.summary)
     with ConsoleHooks() as hooks:
         model = fit(events, out=out, overwrite=overwrite and bool(out), hooks=hooks, device=device)
@@ -59,7 +59,7 @@ def demo(
         say(f"\nWrote the stream. Next: dgnn-fast train {quote(str(write))} --out runs/first")
 
 
-def _write_stream(events: "Events", path: Path, overwrite: bool) -> None:
+def write_stream(events: "Events", path: Path, overwrite: bool = False) -> None:
     """A file of the same columns may be the user's own data, so only an equal one is replaced."""
     if path.suffix.lower() != ".csv":
         raise InputError(f"--write must end in .csv; got {path}")

@@ -16,7 +16,7 @@ class Stage(NamedTuple):
 
 
 _STAGES = {
-    "history": Stage("learning from pair history", "AP"),
+    "history": Stage("pair history", "AP"),
     "edge features": Stage("learning with edge features", "AP"),
     "encoder": Stage("learning the embeddings"),
     "links": Stage("learning to score links"),
