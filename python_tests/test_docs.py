@@ -1,16 +1,22 @@
-"""Runs the Python and shell blocks of each page, in order, in a folder that holds messages.csv."""
+"""Runs the Python and shell blocks of each page in order, and checks links and the reference."""
 
 import os
 import re
+import shutil
 import subprocess
 import sys
+from functools import reduce
 from pathlib import Path
 
-import numpy as np
 import pytest
 
+import dgnn_fast
+from dgnn_fast.cli.demo import write_stream
+from dgnn_fast.data.generate import demo_stream
+from python_tests.test_docstrings import GENERATORS, PUBLIC
+
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # Python blocks share their names, and a shell block runs between them in the same folder.
 RUNNER = """
 import subprocess
@@ -28,12 +34,11 @@ def blocks_of(page):
 
 
 @pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: page.name)
-def test_snippets_run(page, tmp_path):
-    rng = np.random.default_rng(0)
-    src = rng.integers(60, size=2000)
-    dst = (7 * src + rng.geometric(0.4, 2000)) % 60
-    rows = np.column_stack((src, dst, 1_700_000_000 + 1800 * np.arange(2000)))
-    np.savetxt(tmp_path / "messages.csv", rows, "%d", ",", header="src,dst,time", comments="")
+def test_snippets_run(page, tmp_path, request):
+    if page.name == "tutorial.md":
+        shutil.copy(request.getfixturevalue("data_dir") / "CollegeMsg.txt", tmp_path)
+    elif page.name != "README.md":  # That one starts from an empty folder.
+        write_stream(demo_stream(), tmp_path / "messages.csv")
     path = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"]))
     script = RUNNER.format(blocks=blocks_of(page))
     environment = {**os.environ, "PATH": path}
@@ -44,3 +49,10 @@ def test_snippets_run(page, tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_lists_every_public_name():
+    text = "".join(page.read_text() for page in (ROOT / "docs/reference").glob("*.md"))
+    names = re.findall(r"^::: dgnn_fast\.(\S+)", text, re.M)
+    listed = {reduce(getattr, name.split("."), dgnn_fast) for name in names}
+    assert {*PUBLIC, *GENERATORS} - listed == set()
