@@ -27,6 +27,11 @@ MEANINGS = {
     "nmi": "agreement of k-means clusters with the labels",
     "mean_cosine": "between different nodes; lower is better, and near 1 means collapsed",
 }
+NOTE_NAMES = {
+    "ap_class": "the rarest class",
+    "ahead": "for ahead_ap",
+    "freshness": "each prediction sees",
+}
 
 
 def metrics_table(metrics: dict[str, Any], model: str) -> tuple[list[str], list[list[Any]]]:
@@ -48,7 +53,11 @@ def metrics_table(metrics: dict[str, Any], model: str) -> tuple[list[str], list[
 def metrics_notes(metrics: dict[str, Any]) -> list[str]:
     """How the figures were taken, where the run says."""
     test = metrics.get("test") or {}
-    notes = [f"{name}: {value}" for name, value in test.items() if isinstance(value, str)]
+    notes = [
+        f"{NOTE_NAMES.get(name, name)}: {value}"
+        for name, value in test.items()
+        if isinstance(value, str)
+    ]
     if metrics.get("correction_kept") is False:
         notes.append("the network gained nothing on validation, so pair history alone scores links")
     return notes
