@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 # Lets a checkout that shadows the installed package find the installed binaries.
 __path__ = extend_path(__path__, __name__)
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from dgnn_fast.data import Events as Events
