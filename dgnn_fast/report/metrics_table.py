@@ -16,7 +16,7 @@ MEANINGS = {
     "hits_at_10": "share of true partners ranked in the top 10",
     "ndcg_at_10": "the same, with lower places counting less",
     "new_pair_hits_at_10": "hits@10 of first meetings, among the nodes not yet met",
-    "ahead_ap": "AP when asked up to a period ahead of the state",
+    "ahead_ap": "AP when new events are taken in only now and then",
     "map": "mean over snapshots of the AP over pairs",
     "precision": "share of the rarest class's verdicts that are right",
     "recall": "share of the rarest class that is found",
@@ -25,7 +25,12 @@ MEANINGS = {
     "minority_f1": "F1 of the rarest class",
     "majority_rate": "micro-F1 of always naming the commonest class",
     "nmi": "agreement of k-means clusters with the labels",
-    "mean_cosine": "between different nodes; near 1 means collapsed",
+    "mean_cosine": "between different nodes; lower is better, and near 1 means collapsed",
+}
+NOTE_NAMES = {
+    "ap_class": "the rarest class",
+    "ahead": "for ahead_ap",
+    "freshness": "each prediction sees",
 }
 
 
@@ -42,13 +47,17 @@ def metrics_table(metrics: dict[str, Any], model: str) -> tuple[list[str], list[
         for name, value in figures.items()
         if value is None or (isinstance(value, int | float) and not isinstance(value, bool))
     ]
-    return ["test", model, *baselines, ""], rows
+    return ["test", model, *baselines, "meaning (higher is better)"], rows
 
 
 def metrics_notes(metrics: dict[str, Any]) -> list[str]:
     """How the figures were taken, where the run says."""
     test = metrics.get("test") or {}
-    notes = [f"{name}: {value}" for name, value in test.items() if isinstance(value, str)]
+    notes = [
+        f"{NOTE_NAMES.get(name, name)}: {value}"
+        for name, value in test.items()
+        if isinstance(value, str)
+    ]
     if metrics.get("correction_kept") is False:
         notes.append("the network gained nothing on validation, so pair history alone scores links")
     return notes
