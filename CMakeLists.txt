@@ -41,6 +41,7 @@ endif()
 file(GLOB CPU_SOURCES CONFIGURE_DEPENDS csrc/cpu/*.cpp csrc/history/*.cpp)
 add_op_library(_ops_cpu ${OP_SOURCES} ${CPU_SOURCES})
 target_compile_options(_ops_cpu PRIVATE -fopenmp-simd -fno-math-errno -fno-trapping-math)
+target_precompile_headers(_ops_cpu PRIVATE csrc/cpu/launch.h)
 
 set(CUDA_ARCHITECTURES "")
 if(DGNN_CUDA)

@@ -206,7 +206,7 @@ class Call {
   }
 
   template <typename Sizes>
-  static std::string describe(const Sizes& sizes) {
+  __attribute__((cold, noinline)) static std::string describe(const Sizes& sizes) {
     std::string text;
     for (int64_t size : sizes) {
       text += (text.empty() ? "" : ", ") + (size == kAny ? "*" : std::to_string(size));

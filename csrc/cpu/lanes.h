@@ -10,6 +10,9 @@ inline namespace cpu {
 
 class Lanes {
  public:
+  // Whether loops are cut into blocks that fit the registers, which is slow to compile.
+  bool unrolled = true;
+
   // Whether this lane is the one to write a row's scalars.
   INLINE bool first() const { return true; }
 
@@ -19,6 +22,11 @@ class Lanes {
   // body(i) for i < count. No call may depend on another.
   template <typename Body>
   INLINE void each(int64_t count, const Body& body) const {
+    if (!unrolled) {
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) body(i);
+      return;
+    }
     int64_t base = 0;
     for (; base + 16 <= count; base += 16) block<16>([&](int lane) { body(base + lane); });
     for (; base + 4 <= count; base += 4) block<4>([&](int lane) { body(base + lane); });
@@ -69,7 +77,7 @@ class Lanes {
   // order. `finish` may be called twice for a column.
   template <typename T, typename Row, typename Finish>
   INLINE void combine(int64_t width, int64_t items, const Row& row, const Finish& finish) const {
-    if (width < 16 || items > (width > 128 ? 32 : kLongestRun)) {
+    if (!unrolled || width < 16 || items > (width > 128 ? 32 : kLongestRun)) {
       return combine_by_rows<T>(width, items, row, finish);
     }
     for (int64_t base = 0; base < width; base += 128) {

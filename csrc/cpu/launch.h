@@ -103,14 +103,16 @@ class Launch : public Call {
 
   template <typename T, typename Kernel>
   static void run_rows(int64_t begin, int64_t end, const Kernel& kernel) {
-    const auto loop = [=] {
-      for (int64_t row = begin; row < end; ++row) kernel(row, Lanes{});
+    const auto loop = [=](auto unrolled) {
+      return [=] {
+        for (int64_t row = begin; row < end; ++row) kernel(row, Lanes{unrolled});
+      };
     };
-    // Only float32 is compiled for each vector level, which keeps the build short.
+    // Only float32 is unrolled and compiled for each vector level, which keeps the build short.
     if constexpr (std::is_same_v<T, float>) {
-      vectorised(loop);
+      vectorised(loop(std::true_type{}), loop(std::false_type{}));
     } else {
-      with_portable(loop);
+      with_portable(loop(std::false_type{}));
     }
   }
 };

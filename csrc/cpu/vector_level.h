@@ -45,14 +45,22 @@ __attribute__((flatten)) void with_portable(const Body body) {
   body();
 }
 
-// Runs `body`, inlined whole and compiled for this processor's level.
-template <typename Body>
-void vectorised(const Body& body) {
+// Runs `body`, inlined whole and compiled for this processor's level. An x86 processor without AVX2
+// is rare, and runs `plain`, which gives the same result.
+template <typename Body, typename Plain>
+void vectorised(const Body& body, [[maybe_unused]] const Plain& plain) {
 #ifdef __x86_64__
   if (vector_level() == VectorLevel::kAvx512) return with_avx512(body);
   if (vector_level() == VectorLevel::kAvx2) return with_avx2(body);
-#endif
+  with_portable(plain);
+#else
   with_portable(body);
+#endif
+}
+
+template <typename Body>
+void vectorised(const Body& body) {
+  vectorised(body, body);
 }
 
 }  // namespace
