@@ -1,6 +1,6 @@
-"""The peer's TGN, with PyG's memory and neighbour loader and with the drop-in."""
+"""The memory and neighbour loader of the peer's TGN alone: PyG's, and the drop-in."""
 
-from unittest import mock
+from functools import partial
 
 import pytest
 import torch
@@ -10,14 +10,9 @@ from benchmarks import tgn
 from benchmarks.workloads import protocol_of
 from dgnn_fast import pyg as dropin_classes
 
-ROUNDS = {"UCI": 3, "Wikipedia": 1, "Wikipedia, 172 features": 1}
+ROUNDS = {"UCI": 3, "Wikipedia, 172 features": 1}
 WARM_UP_EVENTS = 6000
 SYSTEMS = {"dgnn_fast": dropin_classes, "PyG": pyg_classes}
-SWAPPED = ("TGNMemory", "LastNeighborLoader", "IdentityMessage", "LastAggregator")
-
-
-def epoch(model):
-    model.train_epoch()
 
 
 def upkeep(model):
@@ -35,13 +30,11 @@ def upkeep(model):
 
 @pytest.mark.parametrize("system", SYSTEMS)
 @pytest.mark.parametrize("name", ROUNDS)
-@pytest.mark.parametrize("work", [epoch, upkeep])
-def test_tgn(benchmark, data_dir, work, name, system):
+def test_upkeep(benchmark, data_dir, name, system):
     protocol = protocol_of(name, data_dir)
     torch.manual_seed(0)
-    with mock.patch.multiple(tgn, **{name: getattr(SYSTEMS[system], name) for name in SWAPPED}):
-        work(tgn.PygTgn(protocol.train[:WARM_UP_EVENTS], protocol.num_nodes))
-        model = tgn.PygTgn(protocol.train, protocol.num_nodes)
-    benchmark.group = f"dropin: TGN {work.__name__}, {name}"
+    build = partial(tgn.PygTgn, num_nodes=protocol.num_nodes, classes=SYSTEMS[system])
+    upkeep(build(protocol.train[:WARM_UP_EVENTS]))
+    benchmark.group = f"upkeep: {name}"
     benchmark.extra_info.update(system=system, events=len(protocol.train))
-    benchmark.pedantic(work, (model,), rounds=ROUNDS[name])
+    benchmark.pedantic(upkeep, (build(protocol.train),), rounds=ROUNDS[name])

@@ -36,9 +36,9 @@ if [ "$failed" = 0 ]; then
   # Without torch's cache, each tensor is an allocation whose bounds the sanitizer knows.
   stage compute-sanitizer 70 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
     compute-sanitizer --error-exitcode 1 "$python" -m pytest -q -k cuda -m sanitized python_tests/ops
-  stage benchmarks 240 "$python" -m benchmarks.report benchmarks/bench_training.py \
-    benchmarks/bench_networks.py benchmarks/bench_ops.py --device cuda \
-    -k "bandwidth or (test_op and 100 and not compiled) or large_batch or generated or (train_epoch and 172) or whole_default"
+  stage benchmarks 240 "$python" -m benchmarks.report --native benchmarks/bench_training.py \
+    benchmarks/bench_ops.py --device cuda \
+    -k "bandwidth or (test_op and 100 and not compiled) or large_batch or generated or (test_training and 172 and not drop) or (whole_default and UCI)"
 fi
 
 "$python" -c 'import torch; print(torch.cuda.get_device_name(), "with torch", torch.__version__)'

@@ -19,11 +19,17 @@ from torch.utils._pytree import tree_leaves
 from dgnn_fast.data.stream import Stream
 from dgnn_fast.settings import Settings
 from dgnn_fast.training.stream.network import new_epochs, new_network
+from dgnn_fast.training.stream.step import graphed_observe
 from python_tests.gpu.mock import mock_gpu
 
 NODES, FEATURES = 9227, 172
 TARGET = 100
-MODELS = {"paper": {"preset": "paper"}, "apan": {"model": "apan"}, "tgn": {"model": "tgn"}}
+MODELS = {
+    "paper": {"preset": "paper"},
+    "default": {},
+    "apan": {"model": "apan"},
+    "tgn": {"model": "tgn"},
+}
 TORCH_KERNELS = {
     **dict.fromkeys(("empty", "new_empty", "empty_like", "_unsafe_view"), 0),
     "native_layer_norm_backward": 2,
@@ -55,7 +61,12 @@ def count_nodes(library: str, batch_size: int, options: dict[str, str]) -> Count
 
     with mock_gpu() as gpu:
         gpu.run_op = run_op
-        new_epochs(new_network(stream, NODES, None, settings), stream, settings).run(ids + 4)
+        scorer = new_network(stream, NODES, None, settings)
+        if scorer.network.feature_names:
+            with graphed_observe(scorer):
+                scorer.advance(stream)
+        else:
+            new_epochs(scorer, stream, settings).run(ids + 4)
     assert len(gpu.graphs) == 1
     return +nodes
 

@@ -7,13 +7,14 @@ import os
 import resource
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 
 def measure(name: str, system: str) -> None:
     from benchmarks.workloads import Ours, protocol_of
 
-    build = Ours
+    build = partial(Ours, preset="paper")
     if system == "PyG":
         from benchmarks.tgn import PygTgn as build
 

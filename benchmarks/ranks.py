@@ -41,7 +41,7 @@ def epochs() -> Iterator[tuple[str, int, int, Callable[[], object]]]:
     ):
         for size in (200, 2000, 10_000):
             torch.manual_seed(0)
-            ours = Ours(stream, nodes, device="cpu", batch_size=size)
+            ours = Ours(stream, nodes, preset="paper", device="cpu", batch_size=size)
             yield name, size, len(ours.epochs.ends), ours.train_epoch
     periods = cut_periods(Timeline(0, 6100), Edges.of(events), None)
     snapshots = [period.snapshot for period in periods]

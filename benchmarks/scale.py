@@ -77,7 +77,7 @@ def in_own_process(call: str) -> str:
 
 
 def main(cases: list[str]) -> None:
-    print(markdown([["case", "events", "nodes", *CALLS, "DGNN-MN events/s", "peak memory"]]))
+    print(markdown([["case", "events", "nodes", *CALLS, "events learnt a second", "peak memory"]]))
     for case in cases or CASES:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)

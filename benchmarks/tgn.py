@@ -3,14 +3,31 @@
 import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
-from torch_geometric.nn import TGNMemory, TransformerConv
-from torch_geometric.nn.models.tgn import IdentityMessage, LastAggregator, LastNeighborLoader
+from torch_geometric.nn import TransformerConv
+from torch_geometric.nn.models import tgn
 
 WIDTH, NEIGHBORS = 100, 10
 
 
+class GraphAttention(torch.nn.Module):
+    def __init__(self, in_channels, out_channels, msg_dim, time_enc):
+        super().__init__()
+        self.time_enc, edge_dim = time_enc, msg_dim + time_enc.out_channels
+        self.conv = TransformerConv(
+            in_channels, out_channels // 2, 2, dropout=0.1, edge_dim=edge_dim
+        )
+
+    def forward(self, memory, updated, edges, times, messages):
+        age = self.time_enc((updated[edges[0]] - times).to(memory.dtype))
+        return self.conv(memory, edges, torch.cat((age, messages), -1))
+
+
 class PygTgn(torch.nn.Module):
-    def __init__(self, train, num_nodes, device="cpu", batch_size=200):
+    """`classes` and `attention` are what a user of the drop-in would import from us."""
+
+    def __init__(
+        self, train, num_nodes, device="cpu", batch_size=200, classes=tgn, attention=GraphAttention
+    ):
         super().__init__()
         features = np.asarray(train.features)
         if not features.shape[1]:  # TGNMemory needs a message
@@ -19,12 +36,14 @@ class PygTgn(torch.nn.Module):
         self.columns = [torch.from_numpy(column).to(device) for column in columns]
         self.batch_size, edge_dim = batch_size, features.shape[1]
         self.destinations = self.columns[1].unique()
-        message = IdentityMessage(edge_dim, WIDTH, WIDTH)
-        self.memory = TGNMemory(num_nodes, edge_dim, WIDTH, WIDTH, message, LastAggregator())
-        self.conv = TransformerConv(WIDTH, WIDTH // 2, 2, dropout=0.1, edge_dim=edge_dim + WIDTH)
+        message = classes.IdentityMessage(edge_dim, WIDTH, WIDTH)
+        self.memory = classes.TGNMemory(
+            num_nodes, edge_dim, WIDTH, WIDTH, message, classes.LastAggregator()
+        )
+        self.attention = attention(WIDTH, WIDTH, edge_dim, self.memory.time_enc)
         self.source, self.target = torch.nn.Linear(WIDTH, WIDTH), torch.nn.Linear(WIDTH, WIDTH)
         self.final = torch.nn.Linear(WIDTH, 1)
-        self.loader = LastNeighborLoader(num_nodes, NEIGHBORS, device=device)
+        self.loader = classes.LastNeighborLoader(num_nodes, NEIGHBORS, device=device)
         self.row_of = torch.empty(num_nodes, dtype=torch.int64, device=device)
         self.to(device)
         self.optimizer = torch.optim.Adam(self.parameters(), lr=1e-4, fused=True)
@@ -46,9 +65,7 @@ class PygTgn(torch.nn.Module):
         _, _, times, messages = self.columns
         nodes, edges, events = self.loader(torch.cat((src, *destinations)).unique())
         self.row_of[nodes] = torch.arange(len(nodes), device=nodes.device)
-        z, updated = self.memory(nodes)
-        age = self.memory.time_enc((updated[edges[0]] - times[events]).to(z.dtype))
-        z = self.conv(z, edges, torch.cat((age, messages[events]), -1))
+        z = self.attention(*self.memory(nodes), edges, times[events], messages[events])
         own = self.source(z[self.row_of[src]])
         return [self.final((own + self.target(z[self.row_of[d]])).relu()) for d in destinations]
 

@@ -1,4 +1,4 @@
-"""The streams on which DGNN-MN and PyG's TGN are timed, and one epoch of DGNN-MN."""
+"""The streams on which our networks and PyG's TGN are timed, and one epoch of ours."""
 
 from functools import cache
 from pathlib import Path
@@ -11,6 +11,7 @@ from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.evaluation.protocol import Protocol
 from dgnn_fast.settings import Settings
 from dgnn_fast.training.stream.network import new_epochs, new_network
+from dgnn_fast.training.stream.step import graphed_observe
 
 # The file, and how many random edge features it is given.
 STREAMS = {
@@ -31,10 +32,10 @@ def protocol_of(name: str, folder: Path) -> Protocol:
 
 
 class Ours:
-    """The `paper` preset, through the same objects as `dgnn-fast train`."""
+    """A network that trains by epochs, through the same objects as `dgnn-fast train`."""
 
     def __init__(self, train: Stream, num_nodes: int, **options: object) -> None:
-        settings = Settings(preset="paper", **options)
+        settings = Settings(**options)
         self.train, self.rng = train, np.random.default_rng(0)
         self.scorer = new_network(train, num_nodes, None, settings)
         self.epochs = new_epochs(self.scorer, train, settings)
@@ -48,3 +49,15 @@ class Ours:
         candidates = np.column_stack((self.train.dst, self.negatives.draw(self.rng)))
         self.scorer.reset()
         self.scorer.advance(self.train, Queries(self.train.src, candidates, self.train.time))
+
+
+class DefaultNetwork:
+    """It learns as it takes events in, so its epoch is one pass over them."""
+
+    def __init__(self, train: Stream, num_nodes: int, **options: object) -> None:
+        self.train, self.scorer = train, new_network(train, num_nodes, None, Settings(**options))
+
+    def train_epoch(self) -> None:
+        self.scorer.reset()
+        with graphed_observe(self.scorer):
+            self.scorer.advance(self.train)

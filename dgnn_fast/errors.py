@@ -55,6 +55,8 @@ def _as_keyword(match: re.Match[str]) -> str:
     flag, value = match[1] or match[3], match[2] or match[4] or ""
     if not flag:
         return match[0]
+    if not value and match.string.startswith(" must ", match.end()):
+        return flag.replace("-", "_")
     if flag.startswith("no-") or flag in _SWITCHES:
         value = str(flag in _SWITCHES)
     elif value and not re.fullmatch(r"'.*'|-?[\d.]+|[A-Z]+", value):

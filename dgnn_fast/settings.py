@@ -111,7 +111,7 @@ class Settings:
         epochs: The most epochs of each training stage.
         seed: The random seed.
         device: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`.
-        precision: `"float32"` or `"bfloat16"`, for a network's training.
+        precision: `"float32"` or `"bfloat16"`, for a network's training on a GPU.
         batch_size: Events in a batch, or windows of snapshots in a step.
         learning_rate: The optimiser's step size.
         patience: How many epochs without a gain end the training.
@@ -180,7 +180,10 @@ class Settings:
     seed: int = _option(0, _whole(0, 2**32 - 1), "The random seed.")
     device: str = _option("auto", _DEVICE, "Where it runs.")
     precision: str = _option(
-        "float32", _one_of("float32", "bfloat16"), "Of a network's training.", NETWORK_MODELS
+        "float32",
+        _one_of("float32", "bfloat16"),
+        "Of a network's training on a GPU.",
+        NETWORK_MODELS,
     )
 
     batch_size: int | None = _tuning(

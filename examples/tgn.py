@@ -2,7 +2,7 @@
 
 import torch
 from common import arguments, report
-from torch_geometric.nn import TransformerConv
+from torch_geometric.nn import TransformerConv  # dgnn_fast.pyg has a faster one
 
 import dgnn_fast
 from dgnn_fast import nn, ops

@@ -3,6 +3,7 @@ import pytest
 from dgnn_fast.errors import InputError, command_line
 
 MESSAGES = {
+    "--batch-size must be above 0": "batch_size must be above 0",
     "lower --learning-rate": "lower learning_rate=",
     "pass --test 0, or --every 2h.": "pass test=0, or every='2h'.",
     "--model history has none; --model is needed": "model='history' has none; model= is needed",

@@ -44,15 +44,18 @@ struct Buffer {
 
 // Faulting in a large result 4 kB at a time takes longer than computing it, and random reads of a
 // large state miss the page table too.
-inline void prefer_huge_pages([[maybe_unused]] const Tensor& tensor) {
+inline void prefer_huge_pages([[maybe_unused]] void* untouched, [[maybe_unused]] uintptr_t bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kPage = 2 << 20;
-  const uintptr_t bytes = tensor.numel() * tensor.element_size();
   if (bytes < 2 * kPage) return;
-  const auto start = reinterpret_cast<uintptr_t>(tensor.data_ptr());
+  const auto start = reinterpret_cast<uintptr_t>(untouched);
   const uintptr_t first = (start + kPage - 1) / kPage * kPage;
   madvise(reinterpret_cast<void*>(first), (start + bytes - first) / kPage * kPage, MADV_HUGEPAGE);
 #endif
+}
+
+inline void prefer_huge_pages(const Tensor& tensor) {
+  prefer_huge_pages(tensor.data_ptr(), tensor.numel() * tensor.element_size());
 }
 
 // The first tensor sets the device of every argument, and the dtype of every value.

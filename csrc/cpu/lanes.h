@@ -115,7 +115,7 @@ class Lanes {
   static INLINE void prefetch(const void* start, int64_t bytes) {
     const char* const first = static_cast<const char*>(start);
     for (int64_t offset = 0; offset < bytes; offset += 64) __builtin_prefetch(first + offset);
-    __builtin_prefetch(first + bytes - 1);
+    if (bytes > 1) __builtin_prefetch(first + bytes - 1);
   }
 
  private:

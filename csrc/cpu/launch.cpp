@@ -45,13 +45,19 @@ Groups Launch::group_by(const int64_t* keys, int64_t items, int64_t bound) const
 
   // All zero between calls, so a call costs in its items and not in `bound`.
   thread_local std::vector<int64_t> table;
-  if (static_cast<int64_t>(table.size()) <= bound) table.resize(bound + 1);
+  if (static_cast<int64_t>(table.size()) <= bound) {
+    table = {};
+    table.reserve(bound + bound / 8 + 1);
+    prefer_huge_pages(table.data(), table.capacity() * sizeof(int64_t));
+    table.resize(table.capacity());
+  }
   int64_t* const cursor = table.data() - kNoKey;
 
   int64_t count = 0;
   cursor[kNoKey] = 1;
   for (int64_t item = 0; item < items; ++item) {
     const int64_t key = keys[item];
+    __builtin_prefetch(cursor + keys[smaller(item + 32, items - 1)]);
     found[count] = key;
     count += cursor[key]++ == 0;
   }

@@ -88,6 +88,10 @@ class Source {
     own.put(view.stream().decayed_at(time, 2, view.time_scales()));
 
     view.each(view.node(src).partners, kPartners, [&](int rank, const Contact& partner) {
+      const size_t paths = rank < kPathPartners ? kNodePartners : kNodeFigures;
+      view.prefetch(partner.node, rank < kTransitionPartners ? sizeof(Node) : paths);
+    });
+    view.each(view.node(src).partners, kPartners, [&](int rank, const Contact& partner) {
       const Node& node = view.node(partner.node);
       const Weighted first = weights(view, rank, partner, degree_weight(node));
       entry(partner.node).one_step = first;

@@ -63,7 +63,11 @@ class Answers {
       for (int64_t at = std::max(begin, row * width); at < std::min(end, (row + 1) * width); ++at) {
         const int32_t dst = queries_.dst(row, at - row * width);
         if (const int64_t next = at + kEventsAhead; next < queries_.size * width) {
-          view.prefetch(queries_.dst(next / width, next % width));
+          const int32_t later_src = queries_.src(next / width);
+          const int32_t later_dst = queries_.dst(next / width, next % width);
+          view.prefetch(later_dst, recency_only_ ? 0 : kNodePartners);
+          if (later_src != src) view.prefetch(later_src, recency_only_ ? 0 : kNodePartners);
+          state.pairs.prefetch(state.key(later_src, later_dst));
         }
         float* out = features_out_ + at * dim();
         if (recency_only_) {
@@ -111,6 +115,8 @@ Writer writer_for(const Call& call, State& state, const Triples& changes) {
 void add_event(Writer& writer, const Triples& events, int64_t row) {
   if (const int64_t ahead = row + kEventsAhead; ahead < events.size) {
     writer.prefetch(events.src(ahead), events.dst(ahead));
+    const int64_t nearer = row + kEventsAhead / 2;
+    writer.prefetch_linked(events.src(nearer), events.dst(nearer));
   }
   writer.add_event(events.src(row), events.dst(row), events.time(row));
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <stdexcept>
 
@@ -125,6 +126,9 @@ struct Node {
   bool lists_all_partners() const { return degree <= static_cast<uint32_t>(partners.size()); }
   double forgotten_until() const { return was_deleted ? deletion_time : -HUGE_VAL; }
 };
+
+// The front of a node's row: its own figures, and those with its partners.
+constexpr size_t kNodeFigures = offsetof(Node, partners), kNodePartners = offsetof(Node, followers);
 
 struct Pair {
   uint64_t key;

@@ -19,6 +19,12 @@ struct State {
     return static_cast<uint64_t>(src) << 32 | static_cast<uint32_t>(dst);
   }
 
+  // Starts to load the front of a node's row. On a large graph it is not in the cache.
+  void prefetch(int32_t id, size_t bytes) const {
+    const char* const row = reinterpret_cast<const char*>(&nodes[id]);
+    for (size_t offset = 0; offset < bytes; offset += 64) __builtin_prefetch(row + offset);
+  }
+
   const Node* saved_node(int32_t id) const {
     const int32_t row = nodes[id].saved;
     return row < header.saved_nodes && saved_nodes[row].saved == id ? &saved_nodes[row] : nullptr;
@@ -56,11 +62,7 @@ class View {
     return known ? *record : Record{};
   }
 
-  // Starts to load what a query about this candidate will read.
-  void prefetch(int32_t dst) const {
-    const char* const row = reinterpret_cast<const char*>(&state_.nodes[dst]);
-    for (int line = 0; line < 8; ++line) __builtin_prefetch(row + 64 * line);
-  }
+  void prefetch(int32_t id, size_t bytes) const { state_.prefetch(id, bytes); }
 
   // Visits up to `limit` contacts as (rank, contact), newest first.
   template <int Capacity, typename Visit>

@@ -14,12 +14,24 @@ class Writer {
   Writer(State& state, double final_time)
       : state_(state), header_(state.header), final_time_(final_time) {}
 
-  // Asks for the rows of an event that comes soon; on a large graph they are not in the cache.
+  // Starts to load the rows of an event that comes later.
   void prefetch(int32_t src, int32_t dst) const {
     for (const auto& [id, other] : {std::pair(src, dst), std::pair(dst, src)}) {
       state_.pairs.prefetch(state_.key(id, other));
-      const char* row = reinterpret_cast<const char*>(&state_.nodes[id]);
-      for (int line = 0; line < kPrefetchedLines; ++line) __builtin_prefetch(row + 64 * line);
+      state_.prefetch(id, kNodePartners);
+    }
+  }
+
+  // Once those have come, the rows that they lead to.
+  void prefetch_linked(int32_t src, int32_t dst) const {
+    state_.pairs.prefetch_first(state_.key(src, dst));
+    state_.pairs.prefetch_first(state_.key(dst, src));
+    if (const int64_t previous = state_.nodes[src].last_destination) {
+      const Node& node = state_.nodes[previous - 1];
+      __builtin_prefetch(&node);
+      for (int place = 0; place < kFollowers; place += 4) {
+        __builtin_prefetch(node.followers.items + place);
+      }
     }
   }
 
@@ -70,7 +82,6 @@ class Writer {
   }
 
  private:
-  static constexpr int kPrefetchedLines = 5;
   static constexpr float kAveragingRate = 0.1f;
   static constexpr double kLongestIdle = 1e6;  // Also stands for a node never seen.
 

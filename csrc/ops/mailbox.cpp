@@ -6,7 +6,9 @@ namespace {
 template <typename T>
 void push(const Launch& run, const Groups& groups, Mailbox box, Time* stamps, const T* values,
           const Time* times) {
+  const GroupTable table = groups.table;
   run.groups<T>(groups, box.width, [=] KERNEL(Group group, Lanes lanes) {
+    box.prefetch_for_writing<T>(stamps, table, group);
     const Ring ring = advance(box.count + group.key, box.slots, group.size, lanes);
     // Mails that this same call would overwrite are never written.
     for (int64_t place = 0; place < smaller(group.size, box.slots); ++place) {

@@ -19,7 +19,11 @@ void neighbors_push(Tensor neighbors, Tensor neighbor_time, Tensor count, Tensor
   int64_t *const ids = data<int64_t>(neighbors), *const counts = data<int64_t>(count);
   Time* const stamps = data<Time>(neighbor_time);
   const Time* const times = data<Time>(t);
-  run.groups<int64_t>(group_ends(run, src, dst, nodes), 2, [=] KERNEL(Group group, Lanes lanes) {
+  const Groups groups = group_ends(run, src, dst, nodes);
+  const GroupTable table = groups.table;
+  run.groups<int64_t>(groups, 2, [=] KERNEL(Group group, Lanes lanes) {
+    const int64_t soon = entry_soon_written(counts, slots, table, group);
+    lanes.prefetch(ids + soon, 1), lanes.prefetch(stamps + soon, 1);
     const Ring ring = advance(counts + group.key, slots, group.size, lanes);
     lanes.few(smaller(group.size, slots), [&](int64_t place) {
       const int64_t item = group.members[group.size - 1 - place];

@@ -49,13 +49,8 @@ struct ToMailbox {
   Time* stamps;
   Clock clock;
 
-  // In a large graph every receiver is a cache miss, and its count says where its next slot is.
   KERNEL void prefetch(const GroupTable& receivers, Group group) const {
-    Lanes::prefetch(box.count + receivers.key_after(group.index, 12), 1);
-    const int64_t node = receivers.key_after(group.index, smaller<int64_t>(group.ahead, 4));
-    const int64_t slot = Ring(box.slots, box.count[node] + 1).newest;
-    Lanes::prefetch(box.at<T>(node, slot), box.width * sizeof(T));
-    Lanes::prefetch(stamps + node * box.slots + slot, 1);
+    box.prefetch_for_writing<T>(stamps, receivers, group);
   }
 
   KERNEL T* open(Group group, double, int64_t newest, Lanes lanes) const {

@@ -22,7 +22,8 @@ std::tuple<Tensor, Tensor, Tensor> ring_read(Tensor neighbors, Tensor neighbor_t
   const Time* const now = data<Time>(time);
   run.rows<float>(rows, 16 * slots + fresh.events, [=] KERNEL(int64_t row, Lanes lanes) {
     const int64_t node = owners[row], base = row * slots;
-    fresh.prefetch(owners[smaller(row + 3, rows - 1)], lanes);
+    fresh.prefetch(owners[smaller(row + 5, rows - 1)], lanes);
+    fresh.rings.prefetch_deletions(owners[smaller(row + 2, rows - 1)]);
     const int64_t visible = by_row ? row : fresh.before(now[row]);
     const int64_t unobserved = fresh.fresh(node, visible, lanes);
     if (!lanes.first()) return;

@@ -27,6 +27,16 @@ KERNEL inline Ring advance(int64_t* count, int64_t slots, int64_t added, Lanes l
   return Ring(slots, writes);
 }
 
+// In a large graph each ring that is written is a cache miss, and its count says where its next
+// slot is. So this starts to load a later group's count, and gives a nearer one's next entry to
+// load.
+KERNEL inline int64_t entry_soon_written(const int64_t* counts, int64_t slots,
+                                         const GroupTable& groups, Group group) {
+  Lanes::prefetch(counts + groups.key_after(group.index, 24), 1);
+  const int64_t node = groups.key_after(group.index, smaller<int64_t>(group.ahead, 10));
+  return node * slots + Ring(slots, smaller(counts[node], INT64_MAX - 1) + 1).newest;
+}
+
 // Checked mailbox state: mail [nodes, slots, width] and count [nodes].
 struct Mailbox {
   int64_t nodes, slots, width;
@@ -47,6 +57,14 @@ struct Mailbox {
   template <typename T>
   INLINE T* at(int64_t node, int64_t slot) const {
     return static_cast<T*>(mail) + (node * slots + slot) * width;
+  }
+
+  template <typename T>
+  KERNEL void prefetch_for_writing(const Time* stamps, const GroupTable& groups,
+                                   Group group) const {
+    const int64_t entry = entry_soon_written(count, slots, groups, group);
+    Lanes::prefetch(static_cast<T*>(mail) + entry * width, width * sizeof(T));
+    Lanes::prefetch(stamps + entry, 1);
   }
 };
 
@@ -73,6 +91,13 @@ struct Neighbors {
   // Deleting a node only notes the time, as finding it in all other rings would cost in the nodes.
   INLINE int64_t live(int64_t node, int64_t slot) const {
     return unless_deleted(ids[node * slots + slot], times[node * slots + slot]);
+  }
+
+  KERNEL void prefetch_deletions(int64_t node) const {
+    for (int64_t slot = 0; slot < slots; ++slot) {
+      const auto id = static_cast<uint64_t>(ids[node * slots + slot]);
+      Lanes::prefetch(deleted_at + smaller<uint64_t>(id, nodes - 1), 1);
+    }
   }
 
   INLINE int64_t unless_deleted(int64_t id, Time met) const {

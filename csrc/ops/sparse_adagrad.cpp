@@ -18,8 +18,9 @@ void update(const Launch& run, const Groups& groups, int64_t slots, int64_t widt
   const GroupTable all = groups.table;
   const double per_slot = 1.0 / slots;  // A 64-bit division is slow on both devices.
   run.groups<T>(groups, width, [=] KERNEL(Group group, Lanes lanes) {
-    if (group.ahead >= 4)
-      lanes.prefetch(table + all.keys[group.index + 4] * width, width * sizeof(T));
+    const int64_t later = all.key_after(group.index, 12);
+    lanes.prefetch(table + later * width, width * sizeof(T));
+    lanes.prefetch(squares + later, 1);
     T *const sum = sums + group.index * width, *const row = table + group.key * width;
     lanes.combine<T>(
         width, group.size,

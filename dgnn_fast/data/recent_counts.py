@@ -18,9 +18,7 @@ class RecentCounts:
                 [np.bincount(self._dst[a:b], minlength=size)[row] for a, b, row in spans]
             )
         last, first = ((nodes * self._stride + rows[:, None]).ravel() for rows in (stops, starts))
-        order, counts = (
-            last.argsort(),
-            np.empty(nodes.size, np.int64),
-        )  # In order, searches hit cache.
+        order = last.argsort()  # In order, searches hit the cache.
+        counts = np.empty(nodes.size, np.int64)
         counts[order] = self._keys.searchsorted(last[order]) - self._keys.searchsorted(first[order])
         return counts.reshape(nodes.shape)

@@ -67,7 +67,8 @@ class AskedAhead:
             queries = Queries(events.src[rows], candidates, events.time[rows])
             self._logits.append(replay.scorer.advance(None, queries))
 
-        rows = np.flatnonzero(negatives >= 0)[:: -(-len(events) // MOST_ASKED_AHEAD)]
+        rows = np.flatnonzero(negatives >= 0)
+        rows = rows[:: max(1, -(-len(rows) // MOST_ASKED_AHEAD))]
         starts = events.time - (events.time - events.time[0]) % period
         parts = _runs(rows, (events.time[rows] - events.time[0]) // period)
         for part in parts[:: len(parts) // MOST_PERIODS + 1]:

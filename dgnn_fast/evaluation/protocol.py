@@ -23,13 +23,14 @@ from dgnn_fast.settings import Settings
 
 BATCH = 200
 MAX_VALIDATION_EVENTS = 100_000
+MAX_TEST_EVENTS = 500_000  # Under `default`. So many give an AP to about 0.001.
 
 # Pairs from the past say something only beside events that repeat a pair too. DyGLib compares them
 # with all events, so there most must repeat.
 LEAST_REPEATS = {"default": 0.05, "tgb": 0.05, "dyglib": 0.5}
 
 # One generator for each use, so that no draw depends on which others were made.
-_HOLD_OUT, _VALIDATION, _TEST = range(3)
+_HOLD_OUT, _VALIDATION, _TEST, _TEST_SAMPLE = range(4)
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,8 @@ class Protocol:
     def sampling(self) -> str:
         if self.name == "dyglib":
             return "sampled, not checked for collisions"
-        return "sampled, never one that the source meets at that time"
+        rule, scored = "sampled, never one that the source meets at that time", self._scored
+        return rule if scored.all() else f"{rule}, for {scored.sum():,} of the test events"
 
     def record(self, negatives: str, batch: int | None) -> dict[str, str]:
         """What a reader must know to compare two results."""
@@ -171,7 +173,7 @@ class Protocol:
         for rows, stop in self._blocks(batch):
             src = np.column_stack([events.src[rows], *(k.src[rows] for k in kinds.values())])
             dst = np.column_stack([events.dst[rows], *(k.dst[rows] for k in kinds.values())])
-            asked = dst >= 0
+            asked = (dst >= 0) & self._scored[rows, None]
             time = np.repeat(events.time[rows], asked.sum(axis=1))
             queries = Queries(src[asked], dst[asked][:, None], time)
             logits[rows][asked] = replay.ask(queries, stop=stop)[:, 0]
@@ -204,6 +206,14 @@ class Protocol:
             yield slice(start, min(start + step, count)), first + start if batch else None
 
     @cached_property
+    def _scored(self) -> np.ndarray:
+        """A mask of the test events that are set against negatives. The others are only seen."""
+        count = self.split.end - self.split.validation_end
+        if self.name != "default" or count <= MAX_TEST_EVENTS:
+            return np.ones(count, bool)
+        return self._rng(_TEST_SAMPLE).permutation(count) < MAX_TEST_EVENTS
+
+    @cached_property
     def _test_negatives(self) -> dict[str, Negatives]:
         """By the prefix of their figures' names."""
         events, rng, every = self.stream[self.split.test], self._rng(_TEST), slice(None)
@@ -231,6 +241,8 @@ class Protocol:
                 src[short] = rng.choice(sources, len(short))
                 dst[short] = rng.choice(self.destinations, len(short))
             kinds[prefix] = Negatives(src, dst, covered)
+        for kind in kinds.values():
+            kind.dst[~self._scored] = NO_NEGATIVE
         return kinds
 
     def _random(

@@ -60,7 +60,7 @@ class HistoryHead(torch.nn.Module):
         """
         # Attributes and calls of modules would be a fifth of a live score.
         parts: dict[str, Any] = self._buffers
-        x = (features.float() - parts["mean"]).mul_(parts["scale"])
+        x = features.to(torch.float32, copy=True).sub_(parts["mean"]).mul_(parts["scale"])
         layer: Any
         for layer in self._modules.values():
             parts = layer._parameters

@@ -136,9 +136,8 @@ class OnlineDGNNMN(StreamModel):
             Features `[n, c, len(feature_names)]`.
         """
         rows = None
-        if (
-            src.shape[0] > 16 and candidates.shape[1] == 1
-        ):  # Pairs in a row often share their source.
+        # Pairs in a row often share their source.
+        if src.shape[0] > 16 and candidates.shape[1] == 1:
             first = torch.ones_like(src, dtype=torch.bool)
             first[1:] = (src[1:] != src[:-1]) | (t[1:] != t[:-1])
             src, t, rows = src[first], t[first], first.cumsum(0) - 1

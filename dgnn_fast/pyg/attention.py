@@ -27,7 +27,7 @@ class TransformerConv(torch.nn.Module):
         root_weight: Whether to add the node's own term.
 
     Examples:
-        >>> conv = pyg.TransformerConv(4, 3, heads=2, edge_dim=1)
+        >>> conv = dgnn_fast.pyg.TransformerConv(4, 3, heads=2, edge_dim=1)
         >>> conv(torch.ones(3, 4), torch.tensor([[1, 2], [0, 0]]), torch.ones(2, 1)).shape
         torch.Size([3, 6])
     """
@@ -147,7 +147,8 @@ class GraphAttentionEmbedding(torch.nn.Module):
         time_enc: The memory's `time_enc`, PyG's or ours.
 
     Examples:
-        >>> gnn = pyg.GraphAttentionEmbedding(4, 6, 1, pyg.TimeEncoder(8))
+        >>> from dgnn_fast.pyg import GraphAttentionEmbedding, TimeEncoder
+        >>> gnn = GraphAttentionEmbedding(4, 6, 1, TimeEncoder(8))
         >>> edges, t = torch.tensor([[1, 2], [0, 0]]), torch.tensor([3, 5])
         >>> gnn(torch.ones(3, 4), torch.tensor([5, 3, 9]), edges, t, torch.ones(2, 1)).shape
         torch.Size([3, 6])

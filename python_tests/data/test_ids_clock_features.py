@@ -185,9 +185,8 @@ def test_blocks_and_lazy_views_change_nothing(monkeypatch):
     table = FeatureTable.from_matrix(values)[rng.permutation(2000)]
     whole = FeatureEncoder.fit(table).transform(table)
     np.testing.assert_allclose([whole.mean(axis=0), whole.std(axis=0)], [[0, 0], [1, 1]], atol=1e-4)
-    assert (
-        np.subtract(*np.quantile(whole[:, 1], [0.75, 0.25])) > 0.5
-    )  # The heavy tail is compressed.
+    # The heavy tail is compressed.
+    assert np.subtract(*np.quantile(whole[:, 1], [0.75, 0.25])) > 0.5
     monkeypatch.setattr(features, "_BLOCK_CELLS", 64)
     monkeypatch.setattr(encoder, "_EAGER_BYTES", 0)
     view = FeatureEncoder.fit(table).view(table)[100:][np.array([5, 0, 5])]

@@ -9,6 +9,7 @@ from sklearn.metrics import average_precision_score
 from dgnn_fast.data.splits import Split
 from dgnn_fast.data.stream import Stream
 from dgnn_fast.errors import InputError
+from dgnn_fast.evaluation import protocol as protocols
 from dgnn_fast.evaluation import ranking as protocol_ranking
 from dgnn_fast.evaluation import replay as protocol_replay
 from dgnn_fast.evaluation.protocol import Protocol
@@ -207,7 +208,7 @@ def test_random_pairs_logged_three_times_are_at_chance(name):
 
 
 def test_mistakes_are_refused(stream):
-    with pytest.raises(InputError, match="protocol="):
+    with pytest.raises(InputError, match="protocol must"):
         protocol_of(stream, "ogb")
     with pytest.raises(InputError, match="NaN"):
         protocol_of(stream).test(PairCounter(cap=np.nan))
@@ -223,3 +224,22 @@ def test_a_plain_edgebank_lands_on_its_published_figure(data_dir, file, publishe
     stream = stream_of(table.u.to_numpy(), table.i.to_numpy() + offset, table.ts)
     figures = protocol_of(stream, "dyglib").test(PairCounter(cap=1), batch=200)
     assert figures["ap"] == pytest.approx(published, abs=0.01)
+
+
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_a_long_default_test_scores_a_sample_and_shows_every_event(stream, name, monkeypatch):
+    monkeypatch.setattr(protocols, "MAX_TEST_EVENTS", 40)
+    protocol, scorer = protocol_of(stream, name), PairCounter()
+    figures = protocol.discriminate(protocol_replay.Replay(scorer, stream))
+    test, negatives = stream[protocol.split.test], protocol._test_negatives[""].dst
+    rows = np.flatnonzero(negatives >= 0)
+    assert scorer.seen == len(stream) and len(rows) == (40 if name == "default" else len(test))
+    if name == "default":
+        assert "for 40 of the test events" in protocol.sampling
+        assert sum(map(len, scorer.asked)) <= 5 * 40
+        counts = [
+            np.sum((stream.src == src) & (stream.dst == dst) & (stream.time < time))
+            for ends in (test.dst, negatives)
+            for src, dst, time in zip(test.src[rows], ends[rows], test.time[rows], strict=True)
+        ]
+        assert figures["ap"] == pytest.approx(average_precision_score(np.arange(80) < 40, counts))

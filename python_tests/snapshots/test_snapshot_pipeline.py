@@ -244,5 +244,5 @@ def test_patience_stops_early_and_keeps_the_best_weights():
 def test_clusters_are_numbered_by_size():
     vectors = np.eye(3)[[2, 0, 0, 1, 1, 1]] * np.arange(1, 7)[:, None]
     assert cluster(vectors, 3).tolist() == [2, 1, 1, 0, 0, 0]
-    with pytest.raises(InputError, match="clusters="):
+    with pytest.raises(InputError, match="clusters must"):
         cluster(vectors, 7)

@@ -15,6 +15,7 @@ from torch.testing import assert_close
 
 from dgnn_fast.data.batches import SeenDestinations, batch_ends
 from dgnn_fast.data.stream import Queries, Stream
+from dgnn_fast.errors import InputError
 from dgnn_fast.models import embedding
 from dgnn_fast.predictors.stream import cache
 from dgnn_fast.predictors.stream.network import NetworkScorer
@@ -205,6 +206,10 @@ def trained(figures, device="cpu", **changes):
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_training_stops_early_and_keeps_the_best_weights(device, precision):
+    if (str(device), precision) == ("cpu", "bfloat16"):
+        with pytest.raises(InputError, match="is for a GPU"):
+            trained([], device, precision=precision)
+        return
     scorer, log, weights = trained([0.5, 0.5, 0.7, 0.7, 0.6, 0.7, 0.9], device, precision=precision)
     assert (log["epochs"], log["best_epoch"]) == (4, 2)
     assert log["curve"][-1]["loss"] < log["curve"][0]["loss"]

@@ -47,8 +47,13 @@ def new_network(
         raise InputError(f"{settings.model_name} has no parameter to train")
     if network.feature_names and settings.precision != "float32":
         raise InputError("--precision has no effect on this network; try --preset paper")
+    device = choose_device(settings.device)
+    if device.type == "cpu" and settings.precision != "float32":
+        raise InputError(
+            f"--precision {settings.precision} is for a GPU, and is slower on a CPU; leave it out"
+        )
     batch_size = settings.batch_size or network.defaults["batch_size"]
-    return NetworkScorer(network.to(choose_device(settings.device)), blueprint, batch_size)
+    return NetworkScorer(network.to(device), blueprint, batch_size)
 
 
 def new_epochs(scorer: NetworkScorer, train: Stream, settings: Settings) -> Epochs:

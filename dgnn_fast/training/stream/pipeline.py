@@ -209,7 +209,7 @@ class _Job:
             return {}
         self.hooks.progress("baselines", 0, 1)
         protocol, edgebank = self.protocol, self._edgebank()
-        baselines = {"edgebank": protocol.test(edgebank)}
+        baselines = {"edgebank": protocol.test(edgebank, seen=protocol.split.validation_end)}
         if protocol.name == "dyglib":
             baselines["edgebank_batched"] = protocol.test(edgebank, batch=BATCH)
         trending = Trending(protocol.stream)
@@ -222,7 +222,7 @@ class _Job:
         }
 
     def _edgebank(self) -> LinkScorer:
-        """With the memory that does best on validation."""
+        """With the memory that does best on validation, which it has then seen."""
         events, protocol = self.events, self.protocol
         pairs = new_pair_history(
             protocol.train.time, events.num_nodes, events.undirected, self.settings
