@@ -23,7 +23,7 @@ MOST_EVENTS = 200_000
 class PygTGN(dgnn_fast.StreamModel):
     """As in PyG's example, for data without features. Its classes cannot grow, or undo a batch."""
 
-    classes = pyg_classes
+    classes, attention = pyg_classes, TransformerConv
 
     def __init__(self, num_nodes):
         super().__init__(num_nodes)
@@ -34,7 +34,7 @@ class PygTGN(dgnn_fast.StreamModel):
         )
         self.loader = classes.LastNeighborLoader(num_nodes, size=10)
         self.times = torch.zeros(MOST_EVENTS, dtype=torch.int64)  # By the loader's event number.
-        self.conv = TransformerConv(WIDTH, WIDTH // 2, heads=2, dropout=0.1, edge_dim=WIDTH + 1)
+        self.conv = self.attention(WIDTH, WIDTH // 2, heads=2, dropout=0.1, edge_dim=WIDTH + 1)
         self.src_side, self.dst_side = torch.nn.Linear(WIDTH, WIDTH), torch.nn.Linear(WIDTH, WIDTH)
         self.output = torch.nn.Linear(WIDTH, 1)
 
@@ -58,7 +58,7 @@ class PygTGN(dgnn_fast.StreamModel):
 
 
 class DropInTGN(PygTGN):
-    classes = dropin_classes
+    classes, attention = dropin_classes, dropin_classes.TransformerConv
 
 
 ROWS = {

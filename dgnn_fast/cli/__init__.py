@@ -1,5 +1,7 @@
 """The `dgnn-fast` command: arguments and display only. Each command imports its work late."""
 
+import atexit
+import gc
 import sys
 import time
 from collections.abc import Sequence
@@ -40,6 +42,9 @@ def _common(version: data.VersionOption = False) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: with status 2 and one message if the user can put it right."""
+    if arguments is None:  # As a program: torch's imports make a million objects that never die.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     with command_line(), showing_notes():
         _run(arguments)
 

@@ -42,7 +42,10 @@ def option_group(
 
     def parameter(name: str, kind: Any, text: str) -> inspect.Parameter:
         flag = "--" + name.replace("_", "-")
-        option = typer.Option(flag, help=text, rich_help_panel=panel, show_default=False)
+        value = {list[str]: "TEXT", list[float]: "NUMBER"}.get(kind)
+        option = typer.Option(
+            flag, help=text, metavar=value, rich_help_panel=panel, show_default=False
+        )
         return inspect.Parameter(
             name,
             inspect.Parameter.KEYWORD_ONLY,

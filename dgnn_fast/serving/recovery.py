@@ -40,7 +40,8 @@ class Backup:
         return pickle.load(self._file)
 
     def __del__(self) -> None:
-        self._file.close()
+        if hasattr(self, "_file"):  # An interrupt may have come first.
+            self._file.close()
 
 
 # A fork waits for these models' calls to end, as its child has no thread to finish them.
