@@ -77,6 +77,16 @@ def test_large_batch(time_epochs, device, data_dir, system):
     time_epochs("other epochs: Wikipedia, 172 features, batch 2,000", system, "train_epoch", *given)
 
 
+@pytest.mark.parametrize("system", [PAPER, "the same on torch's dense layer"])
+@pytest.mark.parametrize("name", ["UCI", "Wikipedia"])
+def test_onednn_micro_kernel(time_epochs, data_dir, monkeypatch, name, system):
+    if system != PAPER:
+        monkeypatch.setitem(SYSTEMS, system, SYSTEMS[PAPER])
+        monkeypatch.setattr("dgnn_fast.ops.dense._AVAILABLE", False)
+    protocol = protocol_of(name, data_dir)
+    time_epochs(f"dense: {name}", system, "train_epoch", protocol.train, protocol.num_nodes)
+
+
 @cache
 def generated():
     """Needs no data: as many events, nodes and features as Wikipedia's training part."""

@@ -24,6 +24,16 @@ def test_every_op_has_a_compiled_cuda_kernel():
         ), name
 
 
+@pytest.mark.cpu_kernels
+def test_dense_layers_find_the_onednn_micro_kernel():
+    """It is private to torch, and without it results stay right while training slows."""
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        pytest.skip("only used with AVX2 or AVX-512")
+    with torch.profiler.profile() as profile:
+        ops.linear(torch.ones(64, 8), torch.ones(8, 8))
+    assert "dgnn_fast::linear" in {event.name for event in profile.events()}
+
+
 @pytest.fixture
 def setup_script(monkeypatch):
     pytest.importorskip("setuptools")
