@@ -72,7 +72,7 @@ class TransformerConv(torch.nn.Module):
         edge_attr: Tensor | None = None,
         return_attention_weights: bool | None = None,
         *,
-        time_encoding: tuple[Tensor, Tensor, Tensor] | tuple[()] = (),
+        time_encoding: tuple[Tensor, Tensor, Tensor] | None = None,
     ) -> Any:
         """Let each node attend to the sources of its incoming edges.
 
@@ -100,12 +100,15 @@ class TransformerConv(torch.nn.Module):
             ops.linear(query, keys, by_input=True)
             for query, keys in zip(queries, self._by_head(self.lin_key), strict=True)
         ]
+        gaps, frequencies, phases = time_encoding or (None, None, None)
         mixed, weights = ops.neighbor_attention(
             torch.stack(folded, 1),
             sources,
             edge_index[0],
             dst,
-            *time_encoding,
+            gaps,
+            frequencies,
+            phases,
             features=edge_attr,
             scale=self.out_channels**-0.5,
             dropout=self.dropout * self.training,

@@ -31,15 +31,14 @@ class Shortlists:
         self._valid, self._self_loops = candidates.valid(time)
         self._tie = candidates.tie_before(time)
         self._tie_links = np.unique(candidates.as_links(self._tie))
-        self._choices = np.count_nonzero(self._valid)
+        self._choices = int(np.count_nonzero(self._valid))
 
     def choose(
         self, sources: np.ndarray, count: int, *, exclude_partners: bool, exact: bool
     ) -> Iterator[np.ndarray]:
         """Sorted valid destinations for each source: all, or a shortlist of at least `count`."""
-        if exact or self._choices <= (
-            RANK_ALL_UP_TO if self._searcher else RANK_ALL_WITHOUT_SEARCH
-        ):
+        few = RANK_ALL_UP_TO if self._searcher else RANK_ALL_WITHOUT_SEARCH
+        if exact or self._choices <= few:
             for src in sources:
                 yield _without(self._all, self._barred(src, exclude_partners))
             return

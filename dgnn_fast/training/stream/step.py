@@ -188,8 +188,8 @@ class GraphedObserve:
     ) -> None:
         self.network, self.graphs = network, Graphs(device)
         new = partial(torch.zeros, longest, device=device)
-        ends = (new(dtype=torch.int64) for _ in range(2))
-        self._batch = Batch(*ends, new(dtype=torch.float64), new(edge_dim))
+        src, dst = new(dtype=torch.int64), new(dtype=torch.int64)
+        self._batch = Batch(src, dst, new(dtype=torch.float64), new(edge_dim))
 
     def __call__(self, *batch: Tensor) -> None:
         """`batch` is on the host, where its checks need no wait."""
