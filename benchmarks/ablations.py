@@ -19,15 +19,14 @@ from dgnn_fast.evaluation.replay import Replay
 from dgnn_fast.runtime.hooks import Hooks
 from dgnn_fast.training.stream.network import new_network, train_network
 
-NETWORK = "dgnn_fast.models.online_dgnn_mn"
 VARIANTS = {
     "the default": ({}, None),
     "without pair history": ({"history": False}, None),
     "without the network": ({"model": "history"}, None),
-    "without replay": ({}, (f"{NETWORK}.REPLAYS", 0)),
+    "without replay": ({}, ("dgnn_fast.models.node_vectors.REPLAYS", 0)),
     "without place and age in attention": ({"positions": False}, None),
     "a ring of 8": ({"neighbors": 8}, None),
-    "without mail": ({}, ("dgnn_fast.nn.Mailbox.propagate", lambda *_: None)),
+    "without mail": ({}, ("dgnn_fast.nn.Mailbox.propagate", lambda *_, **__: None)),
     "mail travels a hop further": ({"hops": 1}, None),
 }
 
