@@ -51,6 +51,7 @@ def measure(case: str, file: Path, folder: Path) -> dict:
         started = perf_counter()
         result = call()
         figures[name] = perf_counter() - started
+        figures[f"peak {name}"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         return result
 
     events = timed("read", lambda: dgnn_fast.read_events(file))
@@ -66,7 +67,7 @@ def measure(case: str, file: Path, folder: Path) -> dict:
     timed("embed", lambda: model.embed(src))
     model = None
     timed("evaluate", lambda: evaluate_run(folder / "run", file))
-    return figures | {"peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
+    return figures
 
 
 def in_own_process(call: str) -> str:
@@ -77,7 +78,8 @@ def in_own_process(call: str) -> str:
 
 
 def main(cases: list[str]) -> None:
-    print(markdown([["case", "events", "nodes", *CALLS, "events learnt a second", "peak memory"]]))
+    last = "events learnt a second", "peak memory to `fit`", "peak of all"
+    print(markdown([["case", "events", "nodes", *CALLS, *last]]))
     for case in cases or CASES:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
@@ -89,7 +91,8 @@ def main(cases: list[str]) -> None:
             got = json.loads(in_own_process(f"measure({case!r}, {file!r}, {folder!r})"))
         rate = f"{round(got['rate'], -2):,.0f}" if got["rate"] and not CASES[case][1] else ""
         row = [f"`{case}`", f"{got['events']:,}", f"{got['nodes']:,}"]
-        row += [*(duration(got[call]) for call in CALLS), rate, f"{got['peak'] / 1e9:.1f} GB"]
+        row += [*(duration(got[call]) for call in CALLS), rate]
+        row += [f"{got[f'peak {call}'] / 1e9:.1f} GB" for call in ("fit", "evaluate")]
         print("|", " | ".join(row), "|", flush=True)
 
 

@@ -51,7 +51,7 @@ def evaluate_run(
     **options: Any,
 ) -> dict[str, Any]:
     """`load(path).evaluate(data)` in half the memory, as the loaded state need not be kept."""
-    return load(path, device)._evaluate(data, protocol, options, lambda predictor: predictor)
+    return load(path, device)._evaluate(data, protocol, options, keep_state=False)
 
 
 def _as_model(folder: RunFolder, run: Run, device: str, model: type | None = None) -> Model:

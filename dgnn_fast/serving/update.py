@@ -124,12 +124,14 @@ class FileCalls(LiveState):
             >>> model.evaluate(events)["part"]
             'the test part of the training data'
         """
-        return self._evaluate(data, protocol, options, trial_copy)
+        return self._evaluate(data, protocol, options, keep_state=True)
 
     @guarded
     def _evaluate(
-        self, data: Any, protocol: str | None, options: dict[str, Any], copy: Callable[[Any], Any]
+        self, data: Any, protocol: str | None, options: dict[str, Any], keep_state: bool
     ) -> dict[str, Any]:
+        """Without `keep_state` the model is used up, and one state is in memory at a time."""
+        copy: Callable[[Any], Any] = trial_copy if keep_state else lambda predictor: predictor
         settings = replace(self.settings, protocol=protocol or self.settings.protocol)
         if settings != self.settings and settings.task in LABEL_TASKS:
             raise InputError("--protocol is about links, and this run is tested on its labels")
@@ -147,8 +149,11 @@ class FileCalls(LiveState):
             if (saved := self.provenance.tested) is None:
                 result = copy(self._predictor.tested_part()).retest(events, settings)
             else:
-                check_copy_fits(self._predictor)  # The test builds a state of this size again.
                 tested = load_predictor(deepcopy(saved), settings, self._predictor.device)
+                if keep_state:
+                    check_copy_fits(self._predictor)  # The test builds a state of this size again.
+                else:
+                    self._predictor = tested
                 result = tested.retest(events, settings)
         else:
             newer = self._unseen(events, hashes)

@@ -1,3 +1,4 @@
+import weakref
 from unittest import mock
 
 import numpy as np
@@ -8,6 +9,8 @@ from hypothesis import strategies as st
 
 import dgnn_fast
 from dgnn_fast import InputError
+from dgnn_fast.predictors.stream.history import History
+from dgnn_fast.predictors.stream.predictor import StreamPredictor
 from dgnn_fast.serving import deduplication as ledger
 from dgnn_fast.serving.load import evaluate_run
 from python_tests.serving.small_runs import (
@@ -135,6 +138,26 @@ def test_a_saved_run_is_tested_as_a_loaded_one_is(kind, tmp_path):
     model.save(tmp_path)
     for data in (PAST, FUTURE):
         assert evaluate_run(tmp_path, data, device="cpu") == model.evaluate(data)
+
+
+def test_repeating_a_saved_runs_test_lets_go_of_the_served_state(tmp_path, monkeypatch):
+    dgnn_fast.fit(PAST, out=tmp_path, epochs=1, device="cpu")
+    from_state, retest = History.from_state_dict, StreamPredictor.retest
+    loaded, alive = [], []
+
+    def noting(state):
+        history = from_state(state)
+        loaded.append(weakref.ref(history.pairs.state.nodes))
+        return history
+
+    def checking(*arguments):
+        alive.extend(nodes() is not None for nodes in loaded)
+        return retest(*arguments)
+
+    monkeypatch.setattr(History, "from_state_dict", noting)
+    monkeypatch.setattr(StreamPredictor, "retest", checking)
+    evaluate_run(tmp_path, PAST, device="cpu")
+    assert alive == [False, True]
 
 
 def test_a_refitted_run_is_not_tested_on_what_it_trained_on():
