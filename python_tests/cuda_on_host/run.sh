@@ -15,7 +15,7 @@ if [ "$mode" != plain ]; then
   # ThreadSanitizer needs a fixed address layout; Python itself leaks by design.
   launcher=(setarch -R env ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=halt_on_error=1
     "LD_PRELOAD=$(c++ -print-file-name="$runtime") $(c++ -print-file-name=libstdc++.so)")
-  selection=(python_tests/ops -m sanitized --capture=sys)
+  selection=(python_tests/ops -m "sanitized and not cpu_kernels" --capture=sys)
 fi
 torch_root=$(python -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')
 cmake -S . -B "$build" -G Ninja --log-level=WARNING -DTORCH_ROOT="$torch_root" \

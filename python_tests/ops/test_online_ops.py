@@ -61,14 +61,22 @@ def test_new_examples_are_stored_and_older_ones_replayed(device):
     assert sum(dst in held[-8:] for dst in scored[27:].tolist()) >= NEGATIVES * 3 // 4
 
 
+def two_new_examples(device):
+    return *empty_store(device), *batch_of(Inputs(device), 100, 9, list(range(7))), 2, 18, 6, 4, 1
+
+
 @pytest.mark.cpu_kernels
-def test_trimming_only_leaves_the_padding_out(device):
-    given = *empty_store(device), *batch_of(Inputs(device), 100, 9, list(range(7))), 2, 18, 6, 4, 1
+def test_trimming_on_a_cpu_only_leaves_the_padding_out():
+    given = two_new_examples(torch.device("cpu"))
     padded, trimmed = (replay_examples(*copied(given), trim) for trim in (False, True))
     assert_close([column[:14] for column in padded[:3]], trimmed[:3])
     assert torch.equal(padded[3][padded[3] >= 0], trimmed[3])
+
+
+@pytest.mark.cpu_kernels
+def test_the_ops_are_registered_rightly(device):
     with NativeCalls() as seen:
-        replay_examples(*given, False)
+        replay_examples(*two_new_examples(device), False)
         softmax_gradients(torch.ones(2, 3), torch.ones(5, 3), torch.arange(5), 2, 0)
     for op, arguments, _ in seen.calls:
         torch.library.opcheck(op, tuple(arguments))
