@@ -154,7 +154,9 @@ def run_suites(arguments: list[str], environment: dict[str, str]) -> tuple[dict,
         where = [] if any(a.startswith("benchmarks") for a in arguments) else ["benchmarks"]
         options = ["-q", "--benchmark-quiet", f"--benchmark-json={file}", *where, *arguments]
         command = [sys.executable, "-m", "pytest", *options]
-        status = subprocess.call(command, stdout=sys.stderr, env=os.environ | environment)
+        # torch.compile would reuse code that it made for another vector level, and crash.
+        environment = os.environ | environment | {"TORCHINDUCTOR_CACHE_DIR": folder}
+        status = subprocess.call(command, stdout=sys.stderr, env=environment)
         if not (file.exists() and file.read_text()):
             raise SystemExit(status or 1)
         return json.loads(file.read_text()), status
