@@ -48,6 +48,13 @@ INLINE To bits_as(From from) {
   return to;
 }
 
+// Starts to load a cache line. Without the empty statement, GCC finds that a function which only
+// prefetches has no effect, and drops its calls.
+inline void prefetch_line(const void* address) {
+  __builtin_prefetch(address);
+  asm volatile("");
+}
+
 INLINE double exponential(double x) { return exp(x); }
 
 INLINE float exponential(float x) {

@@ -114,8 +114,8 @@ class Lanes {
   // Starts to load memory that a later row will need.
   static INLINE void prefetch(const void* start, int64_t bytes) {
     const char* const first = static_cast<const char*>(start);
-    for (int64_t offset = 0; offset < bytes; offset += 64) __builtin_prefetch(first + offset);
-    if (bytes > 1) __builtin_prefetch(first + bytes - 1);
+    for (int64_t offset = 0; offset < bytes; offset += 64) prefetch_line(first + offset);
+    if (bytes > 1) prefetch_line(first + bytes - 1);
   }
 
  private:

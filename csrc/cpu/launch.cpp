@@ -57,7 +57,7 @@ Groups Launch::group_by(const int64_t* keys, int64_t items, int64_t bound) const
   cursor[kNoKey] = 1;
   for (int64_t item = 0; item < items; ++item) {
     const int64_t key = keys[item];
-    __builtin_prefetch(cursor + keys[smaller(item + 32, items - 1)]);
+    prefetch_line(cursor + keys[smaller(item + 32, items - 1)]);
     found[count] = key;
     count += cursor[key]++ == 0;
   }

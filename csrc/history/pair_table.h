@@ -19,8 +19,8 @@ class PairTable {
     return row ? &rows_[row].record : nullptr;
   }
 
-  void prefetch(uint64_t key) const { __builtin_prefetch(&bucket(key)); }
-  void prefetch_first(uint64_t key) const { __builtin_prefetch(rows_.data + bucket(key)); }
+  void prefetch(uint64_t key) const { prefetch_line(&bucket(key)); }
+  void prefetch_first(uint64_t key) const { prefetch_line(rows_.data + bucket(key)); }
 
   // Makes the pair the freshest. A new one takes the stalest's row once `limit` rows are in use.
   Record& use(uint64_t key, int64_t limit) {

@@ -22,7 +22,7 @@ struct State {
   // Starts to load the front of a node's row. On a large graph it is not in the cache.
   void prefetch(int32_t id, size_t bytes) const {
     const char* const row = reinterpret_cast<const char*>(&nodes[id]);
-    for (size_t offset = 0; offset < bytes; offset += 64) __builtin_prefetch(row + offset);
+    for (size_t offset = 0; offset < bytes; offset += 64) prefetch_line(row + offset);
   }
 
   const Node* saved_node(int32_t id) const {

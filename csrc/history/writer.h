@@ -28,9 +28,9 @@ class Writer {
     state_.pairs.prefetch_first(state_.key(dst, src));
     if (const int64_t previous = state_.nodes[src].last_destination) {
       const Node& node = state_.nodes[previous - 1];
-      __builtin_prefetch(&node);
+      prefetch_line(&node);
       for (int place = 0; place < kFollowers; place += 4) {
-        __builtin_prefetch(node.followers.items + place);
+        prefetch_line(node.followers.items + place);
       }
     }
   }

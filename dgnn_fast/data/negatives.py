@@ -45,6 +45,7 @@ class Positives:
         start = self._starts[group]
         free = count - (self._starts[group + 1] - start)
         draw = rng.integers(np.maximum(free, 1), size=(len(group), k))
+        draw.sort()  # Both the search below and a model then read memory in order.
         skipped = np.searchsorted(self._free_before, group * count + draw, side="right") - start
         return np.where(free > 0, self.destinations.take(draw + skipped, mode="clip"), NO_NEGATIVE)
 

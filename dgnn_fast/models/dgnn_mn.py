@@ -110,7 +110,9 @@ class DGNNMN(EmbeddingModel):
 
     def encode(self, nodes: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
         """The memory and the embedding [n, width] of each node."""
-        memory = None if self.memory is None else self.memory(nodes)  # §4.1
+        memory = None
+        if (recall := self.memory) is not None:  # §4.1
+            memory = Recalled(nodes, *self.cached(lambda some: recall(some)[1:], nodes))
         query = self._shared_query.expand(len(nodes), -1) if memory is None else memory.hidden
         if self.node_features is not None:
             query = query + self.node_features(nodes)

@@ -1,5 +1,6 @@
 """What networks share that embed each node and score a pair from its two embeddings."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from dgnn_fast import nn, ops
 from dgnn_fast.models.base import Batch, StreamModel
+from dgnn_fast.models.memory_cache import MemoryCache
 from dgnn_fast.ops.segment import take_rows
 
 NODES_PER_PIECE = 4096
@@ -47,6 +49,8 @@ class EmbeddingModel(StreamModel):
     scorer: nn.PairScorer
     hops = 0  # How far along `neighbors` an event changes the state.
     capturable = True
+    # Whoever sets this must make it forget each node whose state changes.
+    memory_cache: MemoryCache | None = None
 
     def encode(self, nodes: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
         """Compute the embeddings of some nodes. A subclass writes this.
@@ -129,6 +133,14 @@ class EmbeddingModel(StreamModel):
     def zero_output(self) -> None:
         self.scorer.weight.data.zero_()
         self.scorer.bias.data.zero_()
+
+    def cached(
+        self, recall: Callable[[Tensor], Sequence[Tensor]], nodes: Tensor
+    ) -> Sequence[Tensor]:
+        """`recall(nodes)`, where a node's rows depend on nothing but its own state."""
+        if self.memory_cache is None or self.training or torch.is_grad_enabled():
+            return recall(nodes)
+        return self.memory_cache.read(nodes, recall)
 
     def encode_pairs(self, src: Tensor, candidates: Tensor) -> Encoded:
         """Encode each distinct node of a batch once."""

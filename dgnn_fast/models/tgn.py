@@ -81,7 +81,7 @@ class TGN(EmbeddingModel):
         present, count = partners >= 0, len(nodes)
         partners = torch.where(present, partners, nodes[:, None])
         read, rows = self.distinct(torch.cat((nodes, partners.flatten())))
-        memory = states = self.recall(read)
+        memory = states = self.cached(lambda some: [self.recall(some)], read)[0]
         if self.node_features is not None:
             states = memory + self.node_features(read)
         own = take_rows(states, rows[:count])

@@ -16,7 +16,7 @@ from torch.testing import assert_close
 from dgnn_fast.data.batches import SeenDestinations, batch_ends
 from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.errors import InputError
-from dgnn_fast.models import embedding
+from dgnn_fast.models import embedding, memory_cache
 from dgnn_fast.predictors.stream import cache
 from dgnn_fast.predictors.stream.network import NetworkScorer
 from dgnn_fast.runtime.hooks import Hooks
@@ -55,6 +55,7 @@ def probes(stream):
 def by_hand(network, stream, edit_time=None):
     """Closes each batch by the rule, event by event, on the model alone."""
     queries, logits, start = probes(stream), [], 0
+    network.memory_cache = None
     with torch.no_grad():
         for row, time in enumerate(stream.time):
             edited = row and edit_time is not None and stream.time[row - 1] <= edit_time < time
@@ -130,6 +131,27 @@ def test_one_event_at_a_time_through_a_small_cache_gives_the_same_scores(device,
         got.append(scorer.advance(None, probes(event)))
         scorer.advance(event)
     assert_allclose(np.concatenate(got), by_hand(prepare(stream)[0].network, stream), atol=1e-5)
+
+
+@pytest.mark.parametrize("slots", [1, 5, 64])
+@pytest.mark.parametrize("model", [{}, {"model": "tgn", "preset": "default", "mails": None}])
+def test_cached_memory_changes_no_score_and_is_computed_less(monkeypatch, model, slots):
+    stream, got, computed = make_stream(), [], []
+    monkeypatch.setattr(memory_cache, "MOST_SLOTS", slots)
+    scorer = prepare(stream, **model)[0]
+    gates = scorer.network.hidden_gates if model else scorer.network.memory.gates
+    gates.register_forward_hook(lambda _, __, output: computed.append(len(output)))
+    for start in range(0, len(stream), 3):
+        part = stream[start : start + 3]
+        scorer.advance(None, replace(probes(part), time=part.time + np.arange(3) + 1000))
+        got.append(scorer.advance(part, probes(part)))
+    plain = prepare(stream, **model)[0].network
+    assert_allclose(np.concatenate(got), by_hand(plain, stream), atol=1e-5)
+
+    scorer.embed(np.arange(NODES))
+    computed.clear()
+    scorer.embed(np.arange(NODES))
+    assert sum(computed) == max(NODES - slots, 0)
 
 
 def test_a_copy_goes_on_by_itself():

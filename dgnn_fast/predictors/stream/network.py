@@ -17,12 +17,13 @@ from dgnn_fast.data.stream import Queries, Stream
 from dgnn_fast.errors import InputError
 from dgnn_fast.models.base import Batch, StreamModel
 from dgnn_fast.models.embedding import EmbeddingModel
+from dgnn_fast.models.memory_cache import MemoryCache
 from dgnn_fast.models.undo import Undo
 from dgnn_fast.nn import NodeFeatures, RecentNeighbors
 from dgnn_fast.nn.state import NodeState
 from dgnn_fast.predictors.stream.blueprint import Blueprint
 from dgnn_fast.predictors.stream.cache import MAX_IDS, NodeCache
-from dgnn_fast.predictors.stream.pending import Pending
+from dgnn_fast.predictors.stream.pending import Pending, edited_nodes
 from dgnn_fast.runtime.device import seeded, to_device
 
 # Called as a network's `forward` is.
@@ -87,6 +88,9 @@ class NetworkScorer:
         self._previewed = False  # An interrupted preview has its undo, but is not whole.
         self._sides = None
         if isinstance(network, EmbeddingModel):
+            # A user's subclass may change any node's memory at any event.
+            if isinstance(self.blueprint.network, str) and self.device.type == "cpu":
+                network.memory_cache = MemoryCache(2 * network.num_nodes)
             # On the host, where a small score takes less time than a GPU needs to answer at all.
             self._sides = NodeCache(network.scorer.sides.bias.cpu())
             self._last_layer = [
@@ -280,14 +284,25 @@ class NetworkScorer:
 
     @torch.no_grad()
     def _commit(self, batch: Stream, edits: list[dict[str, Any]], reuse: Any = None) -> None:
-        if self._sides:
-            self._sides.clear()
+        cache = self._forget_cached(batch, edits)
+        if cache:  # What `observe` reads is about to change.
+            vars(self.network)["memory_cache"] = None
         if len(batch) and self.graphed_observe:
             self.graphed_observe(*map(to_device, vars(batch).values()))
         elif len(batch):
             self.network.observe(*self._batch(batch), *([] if reuse is None else [reuse]))
         for edit in edits:
             getattr(self.network, edit["method"])(*map(self._tensor, edit["arguments"]))
+        if cache:
+            vars(self.network)["memory_cache"] = cache
+
+    def _forget_cached(self, batch: Stream, edits: list[dict[str, Any]]) -> MemoryCache | None:
+        """Drop whatever these events and edits, or undoing them, would make wrong."""
+        if self._sides:
+            self._sides.clear()
+        if cache := vars(self.network).get("memory_cache"):
+            cache.forget(batch.src, batch.dst, *edited_nodes(edits))
+        return cache
 
     @torch.no_grad()
     def _preview(self) -> None:
@@ -299,7 +314,7 @@ class NetworkScorer:
             self._undo = copy.deepcopy(network.state_dict())
         else:
             self._undo = network.undo = Undo()
-            nodes = torch.cat([nodes, *map(self._tensor, pending.edited_nodes())]).unique()
+            nodes = torch.cat([nodes, *map(self._tensor, edited_nodes(pending.edits))]).unique()
             self._undo.keep(nodes, *(rows for part in network.states() for rows in part.rows()))
         self._commit(pending.events(), pending.edits)
         network.undo, self._previewed = None, True
@@ -308,8 +323,7 @@ class NetworkScorer:
         if self._undo is None:
             return
         self._previewed, self.network.undo = False, None
-        if self._sides:
-            self._sides.clear()
+        self._forget_cached(self._pending.events(), self._pending.edits)
         if isinstance(self._undo, Undo):
             self._undo.restore()
         else:

@@ -12,6 +12,10 @@ _COLUMNS = ("src", "dst", "time", "features")
 _NODE_ARGUMENTS = {"delete_edges": 2, "delete_nodes": 1, "update_nodes": 1}
 
 
+def edited_nodes(edits: list[dict[str, Any]]) -> list[np.ndarray]:
+    return [a for e in edits for a in e["arguments"][: _NODE_ARGUMENTS[e["method"]]]]
+
+
 class Pending:
     """Its arrays double as they fill, so that a long tie costs no more than its events."""
 
@@ -62,9 +66,6 @@ class Pending:
         events = self.events()
         self._columns, self._count, self.edits = self._empty, 0, []
         return events
-
-    def edited_nodes(self) -> list[np.ndarray]:
-        return [a for e in self.edits for a in e["arguments"][: _NODE_ARGUMENTS[e["method"]]]]
 
     def state_dict(self) -> dict[str, Any]:
         return {**vars(self.events()), "edits": list(self.edits), "newest": np.array([self.newest])}
