@@ -71,8 +71,8 @@ def spool(blocks: Iterable[Any]) -> Any:
         return file.read()
 
 
-def hold(parts: Iterator[pa.Table]) -> pa.Table:
-    """Parts with one schema as a table: the first as they are, and the rest spooled."""
+def hold(parts: Iterator[pa.Table]) -> list[pa.Table]:
+    """The same tables: the first as they are, and the rest spooled."""
     held, size = [], 0
     while size < IN_MEMORY_BYTES and (part := next(parts, None)) is not None:
         held.append(part)
@@ -81,7 +81,7 @@ def hold(parts: Iterator[pa.Table]) -> pa.Table:
     while rest.tell() < rest.size():
         held.append(pa.ipc.open_stream(rest).read_all())
         maps.note_read(held[-1].nbytes)
-    return pa.concat_tables(held)
+    return held
 
 
 def _serialise(part: pa.Table) -> pa.Buffer:

@@ -4,11 +4,14 @@ import mmap
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dgnn_fast.data import read_events, spool
-from dgnn_fast.data.read import feature_columns, text
+from dgnn_fast.data.read import feature_columns, frames, text
+from dgnn_fast.data.read.files import file_at
 
 COUNT = 300
 
@@ -44,6 +47,15 @@ def test_features_are_mapped_and_keep_their_values(tmp_path, width, form):
     assert_array_equal(events.features.columns()["kind"], frame.kind[order])
     assert_array_equal(events.ids.names(events.src), frame.src[order])
     assert not list((tmp_path / "cache").iterdir())
+
+
+@pytest.mark.parametrize("rows", [0, 2])
+def test_parquet_read_by_groups_of_columns_is_the_same_table(tmp_path, monkeypatch, rows):
+    monkeypatch.setattr(frames, "_COLUMNS_AT_ONCE", 2)
+    columns = [1, 2], ["a", "b"], [{"x": 1, "y": 2}] * 2, [0.5, None], [[1], [2]], [7, 8]
+    whole = pa.table(list(columns), names=["a", "b", "c", "a", "d", "e.f"])[:rows]
+    pq.write_table(whole, file := tmp_path / "table", row_group_size=1)
+    assert frames._read_parquet(file_at(file)).equals(pq.ParquetFile(file).read())
 
 
 def test_a_large_number_among_many_features_keeps_its_digits():

@@ -3,9 +3,10 @@
 import io
 import json
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from functools import partial
-from itertools import chain
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from dgnn_fast.errors import InputError
 
 # pandas' names for object columns that Arrow takes without a guess.
 _UNIFORM = ("string", "integer", "floating", "boolean", "empty")
-_BLOCK_CELLS = 1 << 22
+_COLUMNS_AT_ONCE = 32  # Parquet's decoder takes some megabytes for each.
 
 
 def object_table(source: Any) -> Table:
@@ -102,14 +103,33 @@ def frame_table(source: Any, name: str = "the table") -> Table:
 
 
 def _read_parquet(file: File) -> pa.Table:
-    """A few rows at a time, since a row group may be larger than memory."""
+    """A few rows and columns at a time, since a row group may be larger than memory."""
     import pyarrow.parquet as pq
 
     parquet = pq.ParquetFile(pa.BufferReader(file.buffer()))
-    schema = parquet.schema_arrow  # A row of lists may hold thousands of numbers.
-    width = sum(1000 if pa.types.is_nested(kind) else 1 for kind in schema.types)
-    batches = parquet.iter_batches(1 + _BLOCK_CELLS // (width + 1), use_threads=False)
-    return hold(chain(map(pa.table, batches), [schema.empty_table()]))
+    schema = parquet.schema_arrow
+    names = list(dict.fromkeys(schema.names))
+    # A row of lists may hold thousands of numbers.
+    rows = 1 << (12 if any(map(pa.types.is_nested, schema.types)) else 16)
+    parts = (
+        pa.table(batch)
+        for start in range(0, len(names), _COLUMNS_AT_ONCE)
+        for batch in parquet.iter_batches(
+            rows, columns=names[start : start + _COLUMNS_AT_ONCE], use_threads=False
+        )
+    )
+    chunks = defaultdict(list)
+    for part in hold(parts):
+        for key, column in zip(_numbered(part.column_names), part.columns, strict=True):
+            chunks[key] += column.chunks
+    columns = map(pa.chunked_array, (chunks[key] for key in _numbered(schema.names)), schema.types)
+    return pa.Table.from_arrays(list(columns), schema=schema)
+
+
+def _numbered(names: list[str]) -> list[tuple[str, int]]:
+    """Tells apart the columns that share a name."""
+    counters: dict[str, Iterator[int]] = defaultdict(count)
+    return [(name, next(counters[name])) for name in names]
 
 
 def _json_table(file: File, encoding: str | None) -> Table:

@@ -31,7 +31,8 @@ _GUARDED = r"^'('*[=+\-@\t\r\n＝＋－＠])"
 def text_table(file: File, options: ReadOptions, hints: Collection[str]) -> Table:
     text = _Text(file, options, hints)
     dialect, columns = text.dialect, []
-    cells = hold(map(text.parse, text.blocks())).columns if dialect.width else []
+    parts = map(text.parse, text.blocks())
+    cells = pa.concat_tables(hold(parts)).columns if dialect.width else []
     for name, data in zip(dialect.header or position_names(len(cells)), cells, strict=True):
         alias = dialect.group if name.startswith("feature_") else None
         columns.append(Column(name, data, text.place, alias, dialect.delimiter))
