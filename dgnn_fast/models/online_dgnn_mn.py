@@ -271,9 +271,11 @@ class OnlineDGNNMN(StreamModel):
         """A source's side inputs: the edge features that it last sent and received, and its own."""
         parts, projection = [], self._buffers["edge_projection"]
         assert projection is not None
-        if boxes := [box._buffers["mail"] for box in self._modules["last_features"].children()]:  # type: ignore[union-attr]
-            features = torch.cat([box.index_select(0, nodes) for box in boxes], 1)  # type: ignore[union-attr]
-            if batch.t.shape[0]:
+        boxes: Any = self._modules["last_features"]
+        if mail := [box._buffers["mail"] for box in boxes._modules.values()]:
+            features = torch.cat([rows.index_select(0, nodes) for rows in mail], 1)
+            # A GPU would have to wait to learn whether the batch has any of these nodes.
+            if batch.t.shape[0] and not (latest.is_cpu and latest.numpy().max(initial=-1) < 0):
                 fresh = embedding(latest.clamp(min=0), batch.features) @ projection
                 features = torch.where(latest.unsqueeze(2) < 0, features, fresh)
             parts.append(features.flatten(1))
