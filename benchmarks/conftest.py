@@ -1,3 +1,5 @@
+"""Options and fixtures of the speed suites."""
+
 import os
 from pathlib import Path
 

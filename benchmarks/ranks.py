@@ -18,7 +18,7 @@ import torch.distributed as dist
 
 from benchmarks.report import duration, markdown
 from benchmarks.workloads import Ours, protocol_of
-from dgnn_fast.data import generate
+from dgnn_fast.data import Events, generate
 from dgnn_fast.data.snapshots import Edges, Timeline
 from dgnn_fast.data.stream import Stream
 from dgnn_fast.predictors.snapshots.encoder import Encoder
@@ -28,6 +28,14 @@ from dgnn_fast.runtime import ranks
 from dgnn_fast.runtime.device import CPU
 from dgnn_fast.settings import Settings
 from dgnn_fast.training.snapshots.encoder import Trainer
+
+
+def snapshot_trainer(events: Events, width: float, batch_size: int) -> Trainer:
+    periods = cut_periods(Timeline(0, width), Edges.of(events), None)
+    snapshots = [period.snapshot for period in periods]
+    inputs = NodeInputs.fit(events, snapshots, slice(None), paper_variant=False)
+    settings = Settings(model="dedgcn", batch_size=batch_size)
+    return Trainer(Encoder.untrained(inputs, settings, CPU), snapshots, len(snapshots), settings)
 
 
 def epochs() -> Iterator[tuple[str, int, int, Callable[[], object]]]:
@@ -43,13 +51,8 @@ def epochs() -> Iterator[tuple[str, int, int, Callable[[], object]]]:
             torch.manual_seed(0)
             ours = Ours(stream, nodes, preset="paper", device="cpu", batch_size=size)
             yield name, size, len(ours.epochs.ends), ours.train_epoch
-    periods = cut_periods(Timeline(0, 6100), Edges.of(events), None)
-    snapshots = [period.snapshot for period in periods]
-    inputs = NodeInputs.fit(events, snapshots, slice(None), literal=False)
     for size in (2, 8):
-        settings = Settings(model="dedgcn", batch_size=size)
-        encoder = Encoder.untrained(inputs, settings, CPU)
-        trainer = Trainer(encoder, snapshots, len(snapshots), settings)
+        trainer = snapshot_trainer(events, 6100, size)
         yield "DEDGCN, generated", size, trainer.steps, lambda trainer=trainer: trainer.epoch(0)
 
 

@@ -12,9 +12,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.accuracy import print_header, print_row
-from dgnn_fast.data import Events, read_events
-from dgnn_fast.settings import Settings
-from dgnn_fast.training.snapshots.pipeline import train_snapshots
+from dgnn_fast import Events, fit, read_events
 
 MODELS: dict[str, dict[str, str]] = {
     "default": {"model": "dedgcn"},
@@ -56,7 +54,7 @@ def load(name: str) -> Events:
 
 
 def trained(name: str, figures: tuple[str, ...], **settings: Any) -> Metrics:
-    metrics = train_snapshots(load(name), Settings(**settings)).metrics
+    metrics = fit(load(name), refit=False, **settings).metrics
     counts = {f"{name}'s map": found["map"] for name, found in metrics["baselines"].items()}
     return {f"{name}: {key}": (metrics | metrics["test"] | counts)[key] for key in figures}
 
