@@ -85,7 +85,7 @@ READING_OPTIONS: dict[str, tuple[type, str]] = {
     "categories": (str, "Feature columns that are categories, whatever they look like."),
     "label_threshold": (float, "A label above this is class 1."),
     "time_format": (str, "How dates are written, as %d/%m/%Y %H:%M."),
-    "time_unit": (str, "The unit of numeric times: s, ms, us or ns."),
+    "time_unit": (str, "The unit of numeric times: ns, us, ms, s, m, h, d or w."),
     "timezone": (str, "The zone of dates that name none, as Europe/Paris."),
     "bipartite": (bool, "Sources and destinations have separate ids."),
     "no_bipartite": (bool, "They share ids, whatever the header or comments suggest."),

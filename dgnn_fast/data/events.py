@@ -67,7 +67,7 @@ class Events:
     exact_time: np.ndarray | None = None  # The times as read, if `clock.times` would round them.
     options: dict[str, Any] = field(default_factory=dict)
     summary: str = ""
-    event_ids: np.ndarray | None = None  # A uint64 hash of each event's own id; 0 for a blank.
+    event_ids: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.time)

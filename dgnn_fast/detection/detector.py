@@ -45,9 +45,9 @@ class Detection:
     """
 
     snapshots: list[Verdict]
-    missing: list[float] = field(default_factory=list)  # Snapshots that were due, and never came.
-    late: list[float] = field(default_factory=list)  # Came after a later one, so were not scored.
-    repeated: bool = False  # Nothing was new, and these are the earlier verdicts.
+    missing: list[float] = field(default_factory=list)
+    late: list[float] = field(default_factory=list)
+    repeated: bool = False
 
     @property
     def alarm(self) -> bool:

@@ -69,20 +69,14 @@ class StreamModel(NodeState):
         >>> popular = dgnn_fast.fit(events, model=Popular, epochs=1)
     """
 
-    # What `fit` uses unless it is told otherwise.
     defaults: ClassVar[dict[str, Any]] = {
         "batch_size": 200,
         "learning_rate": 1e-3,
         "epochs": 50,
         "patience": 3,
     }
-    # Whether `forward` takes a fourth argument: the `Batch` of events that are not yet observed.
-    # It may read those strictly before each query's time.
     fresh = False
-    # Whether a training step never waits for the device, so that a CUDA graph can replay it.
     capturable = False
-    # A network that learns by itself, inside `observe`, names here the columns of its method
-    # `pair_features`, which is called as `forward` is. `fit` then trains only a head on them.
     feature_names: tuple[str, ...] = ()
     # While this is set, `observe` must `keep` in it whatever it changes beyond the rows of `reach`.
     undo: Undo | None = None

@@ -47,7 +47,7 @@ class EmbeddingModel(StreamModel):
     neighbors: nn.RecentNeighbors
     node_features: nn.NodeFeatures | None
     scorer: nn.PairScorer
-    hops = 0  # How far along `neighbors` an event changes the state.
+    hops = 0
     capturable = True
     # Whoever sets this must make it forget each node whose state changes.
     memory_cache: MemoryCache | None = None

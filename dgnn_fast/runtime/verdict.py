@@ -17,6 +17,7 @@ import torch
 from filelock import FileLock
 
 from dgnn_fast import __version__
+from dgnn_fast.data.spool import cache_folder
 from dgnn_fast.ops._library import BACKENDS, NO_CUDA_KERNELS, library_path
 
 logger = logging.getLogger(__name__)
@@ -107,8 +108,7 @@ def _one_line(text: str) -> str:
 def _record_for(card: str) -> Path:
     identity = hashlib.sha256(f"{__version__} {torch.__version__} {_driver()} {card}".encode())
     identity.update(library_path("cuda").read_bytes())
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return Path(home, "dgnn_fast", f"gpu-{identity.hexdigest()[:16]}.json")
+    return cache_folder() / f"gpu-{identity.hexdigest()[:16]}.json"
 
 
 def _driver() -> str:

@@ -20,7 +20,7 @@ class Machine:
         self.folder, self.patch = folder, monkeypatch
         (folder / "library").write_text("built")
         monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
-        for name in (verdict.SWITCH, "LOCAL_RANK", "LOCAL_WORLD_SIZE"):
+        for name in (verdict.SWITCH, "DGNN_FAST_CACHE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"):
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setattr(verdict, "BACKENDS", ("cpu", "cuda"))
         monkeypatch.setattr(verdict, "library_path", lambda _: folder / "library")

@@ -173,8 +173,9 @@ def _match(table: Table, ids: NodeIds, layout: Layout, place: int = 0) -> tuple[
         numbers[fits] = ids.lookup(keys, "dst" if sides else "src")
         sides.append(numbers[listed.codes])
     nodes = np.maximum(*sides)
-    # A run that was saved without an event id's option knows such columns by their positions.
-    if not table.has_header and nodes[0] < 0 and "event_id" in (layout.saved or ["event_id"]):
+    # A run of format 1, which has no option `event_id`, knows such columns by their positions.
+    by_position = layout.saved is not None and "event_id" not in layout.saved
+    if not table.has_header and nodes[0] < 0 and not by_position:
         # A first row of words that is about no node, and shares none with other rows, is a header.
         first = [str(column.data[0]) for column in columns]
         alone = all(column.data[1:].index(column.data[0]).as_py() < 0 for column in columns)

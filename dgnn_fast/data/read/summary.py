@@ -33,8 +33,8 @@ def describe(events: Events, layout: Layout, known: int | None) -> str:
             marked = [name + " (category)" * (name in features.levels) for name in features.names]
             details.append(f"{title}: {list_names(marked, limit=3 if len(marked) > 12 else 12)}")
     if events.node_labels is not None:
-        known = int((events.node_labels >= 0).sum())
-        details.append(f"{known:,} nodes have labels ({len(events.node_classes)} classes)")
+        labelled = int((events.node_labels >= 0).sum())
+        details.append(f"{labelled:,} nodes have labels ({len(events.node_classes)} classes)")
     unused = [
         (column.name or "an unnamed column")
         + (f" ({why})" if (why := layout.reasons.get(column)) else "")
