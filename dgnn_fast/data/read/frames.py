@@ -118,7 +118,7 @@ def _read_parquet(file: File) -> pa.Table:
             rows, columns=names[start : start + _COLUMNS_AT_ONCE], use_threads=False
         )
     )
-    chunks = defaultdict(list)
+    chunks: dict[tuple[str, int], list[pa.Array]] = defaultdict(list)
     for part in hold(parts):
         for key, column in zip(_numbered(part.column_names), part.columns, strict=True):
             chunks[key] += column.chunks
