@@ -114,7 +114,7 @@ class SeenEvents:
     def match(self, time: np.ndarray, hashes: np.ndarray, ids: np.ndarray | None = None) -> Match:
         """Where a row and an event both have ids, those decide; elsewhere their hashes do.
 
-        A row that occurs more often than it was seen is new from the surplus on.
+        Equal rows are counted: if two were seen and the file has three, one is new.
         """
         held, places = self.recent(), np.full(len(time), -1)
         named, free = np.zeros(len(time), bool), np.ones(len(held.times), bool)
